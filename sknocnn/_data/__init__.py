@@ -1,0 +1,1 @@
+"""Patch layout and access to rows, wherever they are stored."""

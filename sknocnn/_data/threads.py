@@ -1,0 +1,63 @@
+"""Threads go to row blocks, not to BLAS, whose products here are too small to share."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import copy_context
+from functools import cache
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController  # A requirement of scikit-learn.
+
+T = TypeVar("T")
+
+_MOST_THREADS = 4  # Beyond this they queue for the GIL, and each holds a block.
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _SerialBlas:
+    """BLAS's limit is process-wide: the first user sets it, the last restores it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._allowed = 1
+        self._limiter: Any = None
+
+    @contextmanager
+    def __call__(self) -> Iterator[int]:
+        """Yield the number of threads that the caller had allowed BLAS."""
+        with self._lock:
+            if not self._users:
+                libraries = _blas().lib_controllers
+                self._allowed = min((lib.num_threads for lib in libraries), default=1)
+                self._limiter = _blas().limit(limits=1)
+            self._users += 1
+        try:
+            yield self._allowed
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._limiter.restore_original_limits()
+
+
+serial_blas = _SerialBlas()
+
+
+def ordered_map(function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+    """Map in threads. Results come in order, so sums ignore the thread count."""
+    if len(items) == 1:
+        yield function(items[0])
+        return
+    context = copy_context()  # Carries NumPy's error state into the threads.
+    with (
+        serial_blas() as allowed,
+        ThreadPoolExecutor(min(allowed, _MOST_THREADS)) as pool,
+    ):
+        yield from pool.map(lambda item: context.copy().run(function, item), items)

@@ -1,0 +1,206 @@
+"""The coordinates that a fit works in: whitened patches and a standardised target.
+
+Units and offsets drop out here, and nowhere else needs to care about them.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ._data.layout import Layout
+from ._data.rows import ArrayRows, Block, Rows
+from ._network import Network
+from ._typing import Array
+
+_RANK_TOLERANCE = 1e-11  # Smaller eigenvalues of a correlation matrix are rounding.
+_ROUNDING = 1e-14  # A spread this small beside the mean is rounding too.
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Features are (patch − centre) @ directions, then a 1 if there is a bias.
+
+    Directions in which the data do not vary are not `live`. Their feature is zero.
+    """
+
+    layout: Layout
+    centre: Array  # (patch_size,)
+    directions: Array  # (patch_size, patch_size), invertible
+    live: Array  # (patch_size,) of bool
+    has_bias: bool
+    y_centre: float
+    y_scale: float
+
+    @property
+    def size(self) -> int:
+        return len(self.centre) + self.has_bias
+
+    @cached_property
+    def _basis(self) -> Array:
+        basis = np.zeros((len(self.centre), self.size))
+        basis[:, : len(self.centre)] = self.directions * self.live
+        return basis
+
+    @cached_property
+    def to_user(self) -> Array:
+        """Right-multiplies kernels to give the user's, with the bias last if any."""
+        if not self.has_bias:
+            return self._basis.T
+        bias = -self.centre @ self._basis
+        bias[-1] = 1
+        return np.column_stack([self._basis.T, bias])
+
+    @cached_property
+    def to_patch(self) -> Array:
+        """Right-multiplies features to give the patch back."""
+        loadings = np.linalg.inv(self.directions.T).T * self.live[:, None]
+        return np.vstack([loadings, self.centre]) if self.has_bias else loadings
+
+    @property
+    def undetermined(self) -> Array:
+        """Which entries of a user's kernel move along a direction without data."""
+        size = np.abs(self.directions)
+        size /= size.max(axis=1, keepdims=True)
+        return (size[:, ~self.live] > 1e-9).any(axis=1)
+
+    def from_user(self, coef: Array, bias: Array | float = 0.0) -> Array:
+        kernels = coef @ self.to_patch.T
+        if self.has_bias:
+            kernels[:, -1] += bias
+        return kernels
+
+    def features(self, X: Array, dtype: DTypeLike = np.float64) -> Array:
+        """Shaped (n_rows, n_patches, size)."""
+        features = self._centred(X, dtype).dot(self._basis.astype(dtype))
+        if self.has_bias:
+            features[:, -1] = 1
+        return features.reshape(len(X), self.layout.n_patches, self.size)
+
+    def columns(self, X: Array) -> Array:
+        """The live features in single precision, one patch a column, with no 1."""
+        basis = self.directions[:, self.live].astype(np.float32)
+        return basis.T.dot(self._centred(X, np.float32).T)
+
+    def _centred(self, X: Array, dtype: DTypeLike) -> Array:
+        patches = self.layout.patches(X, X.dtype).reshape(len(X), -1)
+        # Centred in double precision: the offset may dwarf the spread.
+        centre = np.tile(self.centre, self.layout.n_patches)
+        centred = np.subtract(patches, centre, np.empty(patches.shape, dtype))
+        return centred.reshape(-1, len(self.centre))
+
+    def target(self, y: Array) -> Array:
+        return (y - self.y_centre) / self.y_scale
+
+    def convert(self, block: Block, dtype: DTypeLike = np.float64) -> Block:
+        """The block with features for X, and the standardised y."""
+        return Block(self.features(block.X, dtype), self.target(block.y), block.weight)
+
+    def raw_network(self, network: Network) -> Network:
+        """The same function of raw patches."""
+        return replace(network, kernels=network.kernels @ self.to_user)
+
+    def completed(self, rows: Rows) -> "Frame":
+        """Bring to life the dead directions in which `rows` do vary."""
+        if self.live.all():
+            return self
+        dead = self.directions[:, ~self.live]
+        total, _, second, _ = rows.reduce(partial(_moments, self.layout, self.centre))
+        second = second / total
+        # Rounding in the moments grows with the terms that cancel in a direction.
+        floor = _RANK_TOLERANCE * (np.sqrt(second.diagonal()) @ np.abs(dead)) ** 2
+        floor += (_ROUNDING * np.abs(self.centre) @ np.abs(dead)) ** 2
+        rotation, woken = _whiten(dead.T @ second @ dead, 10 * floor)
+        if not woken.any():
+            return self
+        directions, live = self.directions.copy(), self.live.copy()
+        directions[:, ~self.live], live[~self.live] = dead @ rotation, woken
+        return replace(self, directions=directions, live=live)
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """The means and covariance, over rows and patches, that frames are made from."""
+
+    layout: Layout
+    mean: Array
+    covariance: Array
+    y_mean: float
+    y_spread: float
+    pooled_spread: float  # Of a whitened feature's sum over the patches.
+
+    def frame(self, has_bias: bool) -> Frame:
+        """Without a bias, patches are not centred: that would change the model."""
+        centre, second = self.mean, self.covariance
+        if not has_bias:
+            centre, second = 0 * centre, second + np.outer(centre, centre)
+        directions, live = _whiten(second, (_ROUNDING * centre) ** 2)
+        y_scale = self.y_spread or abs(self.y_mean) or 1.0
+        return Frame(
+            self.layout, centre, directions, live, has_bias, self.y_mean, y_scale
+        )
+
+
+def measure(block: Block, layout: Layout) -> Statistics:
+    """The statistics of a sample."""
+    # Moments about one of the data's own points are exactly zero for a constant.
+    origin = layout.patches(block.X[:1])[0, 0]
+    with np.errstate(over="ignore", invalid="ignore"):
+        sums = ArrayRows(block).reduce(partial(_moments, layout, origin))
+        first, second, pooled = (part / sums[0] for part in sums[1:])
+        covariance = second - np.outer(first, first)
+        weight = block.weights() / block.weights().sum()
+        y_mean = block.y[0] + weight @ (block.y - block.y[0])
+        y_spread = np.sqrt(weight @ (block.y - y_mean) ** 2)
+    if not (np.isfinite(covariance).all() and np.isfinite(y_spread)):
+        raise ValueError(
+            "X or y holds values too large to square in double precision (beyond about "
+            "1e150). Rescale them."
+        )
+    varies = covariance.diagonal() > 0
+    ratios = (pooled - first**2)[varies] / covariance.diagonal()[varies]
+    ratio = max(ratios.mean() if varies.any() else 0, 1 / layout.n_patches)
+    return Statistics(
+        layout,
+        origin + first,
+        covariance,
+        float(y_mean),
+        float(y_spread) if y_spread > _ROUNDING * abs(y_mean) / 10 else 0.0,
+        layout.n_patches * float(np.sqrt(ratio)),
+    )
+
+
+def _moments(
+    layout: Layout, origin: Array, block: Block
+) -> tuple[float, Array, Array, Array]:
+    """The weight; sums of patches, their outer products, and squared row means."""
+    n_patches, weight = layout.n_patches, block.weights()
+    patches = layout.patches(block.X)
+    patches = patches.reshape(len(patches), -1) - np.tile(origin, n_patches)
+    means = np.einsum("nik->nk", patches.reshape(len(patches), n_patches, -1))
+    means /= n_patches
+    if block.weight is not None:
+        patches *= np.sqrt(weight)[:, None]
+    flat = patches.reshape(-1, len(origin))
+    return weight.sum(), weight @ means, flat.T @ flat / n_patches, weight @ means**2
+
+
+def _whiten(second: Array, floor: Array) -> tuple[Array, Array]:
+    """Principal directions of the correlation matrix, scaled to unit variance.
+
+    Coordinates whose variance is at most `floor` are constant. Returns the
+    directions as columns, and which of them are live.
+    """
+    varies = np.flatnonzero(second.diagonal() > floor)
+    directions, live = np.eye(len(second)), np.zeros(len(second), dtype=bool)
+    if len(varies):
+        block = np.ix_(varies, varies)
+        spread = np.sqrt(second.diagonal()[varies])
+        values, vectors = np.linalg.eigh(second[block] / np.outer(spread, spread))
+        # LAPACK's signs are arbitrary, and must not depend on rounding.
+        vectors *= np.copysign(1, np.sqrt(np.arange(2, len(varies) + 2)) @ vectors)
+        live[varies] = values > _RANK_TOLERANCE * values[-1]
+        scale = np.sqrt(np.where(live[varies], values, 1))
+        directions[block] = vectors / np.outer(spread, scale)
+    return directions, live

@@ -1,0 +1,1 @@
+"""Solvers. Each sees an objective, never a network, and returns a `Descent`."""

@@ -1,0 +1,1 @@
+"""Starting points: the tensor method and random kernels."""

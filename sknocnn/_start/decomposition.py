@@ -1,0 +1,73 @@
+"""The directions of a symmetric, non-orthogonal CP tensor of order 3 or 4.
+
+For t independent directions w_j, the slices of M_3, and the leading eigenvectors of
+M_4's square flattening, all lie in the span of the matrices w_j w_jᵀ. Stacked, they
+are a t × t × t tensor of rank t whose first two factors are the directions.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import tensorly as tl
+from tensorly.cp_tensor import CPTensor
+from tensorly.decomposition import parafac
+
+from .._typing import Array
+from .moments import pairs
+
+_PENCILS = 8
+
+
+def decompose(flat: Array, size: int, order: int, rng: np.random.Generator) -> Array:
+    """Unit directions, as rows, from a moment as `Moments.paired` flattens it."""
+    left, right = pairs(size)
+    if order == 4:
+        # Off-diagonal pairs stand for two entries, and so weigh more in the norm.
+        metric = np.where(left == right, 1, np.sqrt(2))
+        values, vectors = np.linalg.eigh(flat * np.outer(metric, metric))
+        leading = np.argsort(-np.abs(values))[:size]
+        flat = (vectors[:, leading] * values[leading]).T / metric
+    slices = np.empty((size, size, size))
+    slices[:, left, right] = slices[:, right, left] = flat
+    norm = np.linalg.norm(slices)
+    if not norm > 0:
+        return np.eye(size)
+    slices /= norm
+
+    directions, mixture, misfit = _diagonalise(slices, rng)
+    if size > 2:  # Two slices are a pencil, which is diagonalised exactly.
+        # TensorLy's backend is per thread: one of our own leaves the caller's alone.
+        with ThreadPoolExecutor(1) as thread:
+            directions = thread.submit(_refine, slices, directions, mixture).result()
+    return directions.T
+
+
+def _diagonalise(slices: Array, rng: np.random.Generator) -> tuple[Array, Array, float]:
+    """Jennrich's algorithm on several random pencils; the best fit is kept."""
+    size = len(slices)
+    first, second = np.tensordot(rng.standard_normal((2, _PENCILS, size)), slices, 1)
+    jitter = 1e-9 * np.eye(size)
+    vectors = np.linalg.eig(first @ np.linalg.inv(second + jitter)).eigenvectors
+    # Noise can make two eigenvectors conjugate; this is a real basis of their plane.
+    vectors = _unit_columns(vectors.real + vectors.imag)
+    loadings = np.einsum("sab,paj,pbj->pjs", slices, vectors, vectors)
+    overlap = (vectors.swapaxes(1, 2) @ vectors) ** 2
+    mixtures = np.linalg.solve(overlap + 1e6 * jitter, loadings)
+    explained = (mixtures * loadings).sum(axis=(1, 2))
+    best = explained.argmax()
+    return vectors[best], mixtures[best].T, 1 - explained[best]
+
+
+def _refine(slices: Array, directions: Array, mixture: Array) -> Array:
+    """Alternating least squares, then the nearest symmetric factors."""
+    tl.set_backend("numpy", local_threadsafe=True)
+    start = CPTensor((None, [mixture, directions, directions.copy()]))
+    _, (_, left, right) = parafac(
+        slices, len(slices), n_iter_max=15, init=start, tol=1e-3, l2_reg=1e-4
+    )
+    left, right = _unit_columns(left), _unit_columns(right)
+    return _unit_columns(left + right * np.copysign(1, (left * right).sum(axis=0)))
+
+
+def _unit_columns(matrix: Array) -> Array:
+    return matrix / (np.linalg.norm(matrix, axis=-2, keepdims=True) + 1e-300)

@@ -1,0 +1,93 @@
+"""Synthetic data with planted kernels."""
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_scalar
+
+from ._data.rows import ArrayRows, Block
+from ._network import make_network
+from ._typing import Array
+from .activations import Activation, get_activation
+
+__all__ = ["make_planted_cnn"]
+
+
+def make_planted_cnn(
+    n_samples: int = 1000,
+    *,
+    n_kernels: int = 2,
+    kernel_size: int = 5,
+    n_patches: int = 2,
+    activation: str | Activation = "relu",
+    condition_number: float = 2.0,
+    noise: float = 0.0,
+    random_state: Any = None,
+) -> tuple[Array, Array, Array]:
+    """Draw Gaussian rows, and label them with the paper's network.
+
+    The kernels have random singular vectors, and singular values evenly spaced from
+    1 to `condition_number`. The defaults are the size of the paper's experiments.
+
+    Parameters
+    ----------
+    n_samples : int, default=1000
+        The number of rows.
+    n_kernels : int, default=2
+        The number of kernels, the paper's t.
+    kernel_size : int, default=5
+        The number of features in a patch, k.
+    n_patches : int, default=2
+        The number of patches in a row, r.
+    activation : str or Activation, default="relu"
+        The activation φ.
+    condition_number : float, default=2.0
+        The ratio κ of the kernels' largest singular value to their smallest.
+    noise : float, default=0.0
+        The standard deviation of Gaussian noise added to y, as a fraction of the
+        noiseless y's own: 0.1 is 10% noise.
+    random_state : int, Generator, RandomState or None, default=None
+        The seed. It gives the same kernels whatever `n_samples` is.
+
+    Returns
+    -------
+    X : ndarray of shape (n_samples, n_patches * kernel_size)
+        Independent standard normal features.
+    y : ndarray of shape (n_samples,)
+        The sum of φ(kernel · patch) over kernels and patches, plus the noise.
+    coef : ndarray of shape (n_kernels, kernel_size)
+        The planted kernels.
+
+    Examples
+    --------
+    >>> from sknocnn.datasets import make_planted_cnn
+    >>> X, y, coef = make_planted_cnn(100, n_kernels=3, random_state=0)
+    >>> X.shape, y.shape, coef.shape
+    ((100, 10), (100,), (3, 5))
+    """
+    check_scalar(n_samples, "n_samples", Integral, min_val=1)
+    check_scalar(n_kernels, "n_kernels", Integral, min_val=1)
+    check_scalar(kernel_size, "kernel_size", Integral, min_val=1)
+    check_scalar(n_patches, "n_patches", Integral, min_val=1)
+    check_scalar(condition_number, "condition_number", Real, min_val=1)
+    check_scalar(noise, "noise", Real, min_val=0)
+    rng = np.random.default_rng(random_state)
+
+    rank = min(n_kernels, kernel_size)
+    left = np.linalg.qr(rng.standard_normal((n_kernels, rank)))[0]
+    right = np.linalg.qr(rng.standard_normal((kernel_size, rank)))[0]
+    coef = (left * np.linspace(1, condition_number, rank)) @ right.T
+    network = make_network(
+        get_activation(activation), coef, np.ones((n_patches, n_kernels))
+    )
+
+    def label(X: Array) -> Array:
+        hidden = network.hidden(X.reshape(len(X), n_patches, kernel_size))
+        return network.output(hidden)[:, None]
+
+    X = rng.standard_normal((n_samples, n_patches * kernel_size))
+    y = ArrayRows(Block(X, np.empty(n_samples))).concatenate(label, 1)[:, 0]
+    if noise:
+        y += noise * y.std() * rng.standard_normal(n_samples)
+    return X, y, coef
