@@ -44,7 +44,7 @@ class Network:
         return self.deviations.size
 
     def parameters(self) -> Array:
-        return self._pack(self.kernels, self.weights, self.intercept, self.deviations)
+        return self.pack(self.kernels, self.weights, self.intercept, self.deviations)
 
     def with_parameters(self, parameters: Array) -> "Network":
         size, count = self.kernels.size, self.n_kernels
@@ -139,7 +139,7 @@ class Network:
         if self.architecture == "plain":
             return loss, kernels.ravel()
         outputs = self.gain * pull.dot(hidden).reshape(self.deviations.shape)
-        packed = self._pack(kernels, outputs.sum(axis=0), pull.sum(), outputs)
+        packed = self.pack(kernels, outputs.sum(axis=0), pull.sum(), outputs)
         return loss, packed.astype(float)
 
     def jacobian(self, patches: Array, z: Array) -> tuple[Array, Array]:
@@ -179,7 +179,7 @@ class Network:
             block += (columns * row).dot(columns.T)
         return blocks
 
-    def _pack(
+    def pack(
         self, kernels: Array, weights: Array, intercept: float, deviations: Array
     ) -> Array:
         if self.architecture == "plain":

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ._data.checks import require_finite
+from ._data.layout import Layout
 from ._data.rows import Block, Rows
 from ._frame import Frame
 from ._network import Network
@@ -21,16 +22,19 @@ def rounding_floor(dtype: Any) -> float:
 
 def gauss_newton_sums(
     network: Network,
-    frame: Frame | None,
+    frame: Frame | Layout | None,
     block: Block,
     dtype: Any = np.float64,
     with_bend: bool = False,
 ) -> tuple[Any, ...]:
     """A block's weight, loss, gradient, Gauss-Newton matrix, and perhaps its bend.
 
-    Without a frame, the block holds features already.
+    `frame` turns rows into features. A bare layout only cuts them into patches, and
+    None means that the block holds features already.
     """
-    if frame is not None:
+    if isinstance(frame, Layout):
+        block = block._replace(X=frame.patches(block.X, dtype))
+    elif frame is not None:
         require_finite(block.X, "X")
         block = frame.convert(block, dtype)
     z = network.preactivations(block.X)

@@ -20,7 +20,7 @@ def make_planted_cnn(
     n_kernels: int = 2,
     kernel_size: int = 5,
     n_patches: int = 2,
-    activation: str | Activation = "relu",
+    activation: str | Activation = "tanh",
     condition_number: float = 2.0,
     noise: float = 0.0,
     random_state: Any = None,
@@ -40,8 +40,8 @@ def make_planted_cnn(
         The number of features in a patch, k.
     n_patches : int, default=2
         The number of patches in a row, r.
-    activation : str or Activation, default="relu"
-        The activation φ.
+    activation : str or Activation, default="tanh"
+        The activation φ. The default is the estimator's.
     condition_number : float, default=2.0
         The ratio κ of the kernels' largest singular value to their smallest.
     noise : float, default=0.0

@@ -1,7 +1,7 @@
 """Every pass over the data: reduce, or concatenate, a function over row blocks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
 from math import prod
@@ -85,6 +85,7 @@ class ArrayRows(Rows):
     """Rows of an array or a memory map, of any dtype and memory order."""
 
     data: Block
+    threaded: bool = True
 
     def __len__(self) -> int:
         return len(self.data.y)
@@ -100,7 +101,7 @@ class ArrayRows(Rows):
             blocks = (data.take(slice(i, i + size), data.start + i) for i in starts)
             return reduce(combine, map(function, blocks))
 
-        return reduce(combine, ordered_map(run, self._tasks(size)))
+        return reduce(combine, self._map(run, size))
 
     def concatenate(
         self, function: Callable[[Array], Array], n_outputs: int, width: int = 0
@@ -114,7 +115,7 @@ class ArrayRows(Rows):
             for i in starts:
                 result[i : i + size] = function(X[i : i + size])
 
-        list(ordered_map(run, self._tasks(size)))
+        list(self._map(run, size))
         return result
 
     def targets(self) -> "ArrayRows":
@@ -124,11 +125,17 @@ class ArrayRows(Rows):
         return ArrayRows(self.data.take(slice(first, None, step)))
 
     def _block_size(self, width: int) -> int:
-        # A Gram matrix needs a few hundred rows to be worth its accumulation.
         width = max(width, prod(self.data.X.shape[1:]), 1)
-        return max(_BLOCK_ELEMENTS // width, min(512, 32 * _BLOCK_ELEMENTS // width), 1)
+        # A Gram matrix needs a few hundred rows to be worth its accumulation.
+        most = max(_BLOCK_ELEMENTS // width, min(400, 16 * _BLOCK_ELEMENTS // width), 1)
+        n_blocks = -(-len(self) // most)
+        if n_blocks <= 1:
+            return most
+        return -(-len(self) // (n_blocks + n_blocks % 2))  # Even shares for threads.
 
-    def _tasks(self, size: int) -> list[range]:
+    def _map(self, run: Callable[[range], T], size: int) -> Iterator[T]:
+        """Apply `run` to groups of block starts."""
         starts = range(0, len(self), size)
-        step = max(min(_BLOCKS_A_TASK, len(starts) // 4), len(starts) // 64, 1)
-        return [starts[i : i + step] for i in range(0, len(starts), step)]
+        step = max(min(_BLOCKS_A_TASK, len(starts) // 8), len(starts) // 64, 1)
+        tasks = [starts[i : i + step] for i in range(0, len(starts), step)]
+        return ordered_map(run, tasks) if self.threaded else map(run, tasks)

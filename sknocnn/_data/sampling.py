@@ -28,9 +28,14 @@ class Sample:
     block: Block
     is_whole: bool  # Whether these are all the rows.
     n_total: float  # The effective number of rows in the whole set.
+    total_weight: float
 
     def __len__(self) -> int:
         return len(self.block.y)
+
+    def first(self, size: int) -> Block:
+        """A smaller sample, unless it would be nearly all of this one."""
+        return self.block if len(self) <= 1.5 * size else self.block.take(slice(size))
 
 
 def effective_rows(block: Block) -> float:
@@ -52,7 +57,7 @@ def draw_sample(rows: Rows, size: int, rng: np.random.Generator) -> Sample:
     phase = rng.random()
     is_whole = n_rows <= 1.25 * size
     if is_whole:
-        block = _gather(rows, _live)
+        block = collect(rows)
     else:
         for key, source in _keys(rows, low, high, phase):
             chosen = partial(_chosen, key, size / n_rows)
@@ -67,7 +72,31 @@ def draw_sample(rows: Rows, size: int, rng: np.random.Generator) -> Sample:
     require_finite(block.X, "X")
     share = block.weights().sum() / total_weight
     block = _canonical(block, rng)
-    return Sample(block, is_whole, effective_rows(block) / (1 if is_whole else share))
+    n_total = effective_rows(block) / (1 if is_whole else share)
+    return Sample(block, is_whole, n_total, float(total_weight))
+
+
+def collect(rows: Rows) -> Block:
+    """A copy of all rows of positive weight."""
+    return _gather(rows, _live)
+
+
+def survey_weights(rows: Rows) -> tuple[float, float]:
+    """The sum of the weights, and of their squares. Checks all values."""
+    return rows.reduce(_weight_sums)
+
+
+def _weight_sums(block: Block) -> tuple[float, float]:
+    _check(block)
+    weight = block.weights()
+    return float(weight.sum()), float(weight @ weight)
+
+
+def _check(block: Block) -> None:
+    require_finite(block.y, "y")
+    require_finite(block.X, "X")
+    if block.weight is not None:
+        require_weights(block.weight)
 
 
 def _live(block: Block) -> Array:
@@ -76,10 +105,8 @@ def _live(block: Block) -> Array:
 
 def _survey(block: Block) -> tuple[int, float, Array, Array]:
     """The count, total weight and range of (X, y) over rows of positive weight."""
-    require_finite(block.y, "y")
-    require_finite(block.X, "X")
+    _check(block)
     if block.weight is not None:
-        require_weights(block.weight)
         block = block.take(_live(block))
     values = _values(block)
     low, high = values.min(axis=0, initial=np.inf), values.max(axis=0, initial=-np.inf)

@@ -26,25 +26,27 @@ class _SerialBlas:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._users = 0
-        self._allowed = 1
-        self._limiter: Any = None
 
     @contextmanager
-    def __call__(self) -> Iterator[int]:
-        """Yield the number of threads that the caller had allowed BLAS."""
+    def __call__(self) -> Iterator[ThreadPoolExecutor | None]:
+        """Yield a pool of as many threads as BLAS was allowed, if more than one."""
         with self._lock:
             if not self._users:
                 libraries = _blas().lib_controllers
-                self._allowed = min((lib.num_threads for lib in libraries), default=1)
+                allowed = min((lib.num_threads for lib in libraries), default=1)
+                size = min(allowed, _MOST_THREADS)
+                self._pool = ThreadPoolExecutor(size) if size > 1 else None
                 self._limiter = _blas().limit(limits=1)
             self._users += 1
         try:
-            yield self._allowed
+            yield self._pool
         finally:
             with self._lock:
                 self._users -= 1
                 if not self._users:
                     self._limiter.restore_original_limits()
+                    if self._pool:
+                        self._pool.shutdown(cancel_futures=True)
 
 
 serial_blas = _SerialBlas()
@@ -52,12 +54,7 @@ serial_blas = _SerialBlas()
 
 def ordered_map(function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
     """Map in threads. Results come in order, so sums ignore the thread count."""
-    if len(items) == 1:
-        yield function(items[0])
-        return
     context = copy_context()  # Carries NumPy's error state into the threads.
-    with (
-        serial_blas() as allowed,
-        ThreadPoolExecutor(min(allowed, _MOST_THREADS)) as pool,
-    ):
-        yield from pool.map(lambda item: context.copy().run(function, item), items)
+    with serial_blas() as pool:
+        mapper = pool.map if pool else map
+        yield from mapper(lambda item: context.copy().run(function, item), items)

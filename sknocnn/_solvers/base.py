@@ -17,6 +17,12 @@ class Local(NamedTuple):
     gradient: Array
     curvature: Array
 
+    def shifted(self, step: Array) -> "Local":
+        """What this quadratic says of the point `step` away."""
+        change = self.curvature @ step
+        loss = self.loss + float(step @ (self.gradient + change / 2))
+        return Local(max(loss, 0.0), self.gradient + change, self.curvature)
+
 
 class Objective(Protocol):
     n_rows: float  # The effective number of rows behind the loss.
@@ -39,7 +45,7 @@ class Penalty(Protocol):
 
 @dataclass(frozen=True)
 class Descent:
-    """The end of a descent. `local` is at the last point that was evaluated."""
+    """The end of a descent. `losses` has the loss after each step."""
 
     parameters: Array
     local: Local

@@ -15,23 +15,24 @@ def minimise(
     max_iter: int,
     tol: float,
     damping: float = 1e-2,
-    trust_last_step: bool = False,
+    extrapolate: bool = False,
     observe: Observer | None = None,
 ) -> Descent:
     """Descend until less than `tol` times the loss is left to gain.
 
     `damping` is the first step's, relative to the mean curvature. With
-    `trust_last_step`, a step that ends a run of well-predicted ones is taken without
-    the pass over the data that would confirm it.
+    `extrapolate`, what is left to gain is judged from how fast the steps shrink,
+    which saves a pass where passes are dear.
     """
     parameters, local = start, objective.evaluate(start)
     losses: list[float] = []
     least_damping = 30 * float(np.finfo(local.curvature.dtype).eps)
     growth, accuracy, last_promise = 3.0, 1.0, 0.0
+    good_steps = 3  # In a row; the first damping is a guess, which none has justified.
     damping, moved = max(damping, least_damping), True
 
     def finish(converged: bool) -> Descent:
-        return Descent(parameters, local, losses or [local.loss], converged, damping)
+        return Descent(parameters, local, losses, converged, damping)
 
     if not _is_finite(local):
         return finish(False)
@@ -51,35 +52,36 @@ def minimise(
         promise = held_back - float(gradient @ step) / 2
 
         enough = tol * local.loss + objective.floor
-        if not promise > enough:
-            # A small step proves nothing if needless damping is what made it small.
-            if accuracy < 0.5 or held_back < 0.1 * promise or damping <= least_damping:
-                return finish(True)
-            if not promise > 0:
-                return finish(True)
+        # A small step proves nothing if needless damping is what made it small.
+        is_damped = good_steps >= 3 and held_back > 0.1 * promise > 0
+        if promise <= enough and is_damped and damping > least_damping:
             damping = max(damping / 100, least_damping)
             continue
-        if len(losses) >= max_iter:
-            return finish(False)
-        if (
-            trust_last_step
-            and abs(accuracy - 1) < 0.1
-            and promise**2 < enough * last_promise
-            and promise < 0.01 * local.loss
-        ):
-            parameters = parameters + step
-            losses.append(local.loss - promise - _rise(ridge, parameters - step, step))
+        has_steps = len(losses) < max_iter
+        is_reliable = abs(accuracy - 1) < 0.1 and promise < 0.01 * local.loss
+        # The next promise should shrink by as much as this one did.
+        is_last = promise <= enough or (
+            extrapolate and is_reliable and promise**2 < enough * last_promise
+        )
+        if is_last and is_reliable and has_steps and (losses or extrapolate):
+            # So short a step, so well predicted, needs no pass to confirm it.
+            parameters, local = parameters + step, local.shifted(step)
+            losses.append(local.loss)
             if observe:
                 observe(parameters, losses[-1])
-            return finish(True)
+        if is_last or not has_steps or not np.isfinite(promise):
+            return finish(is_last)
 
         trial = objective.evaluate(parameters + step)
         gain = local.loss - trial.loss - _rise(ridge, parameters, step)
         accuracy = gain / promise if _is_finite(trial) else -1.0
+        good_steps = good_steps + 1 if accuracy > 0.5 else 0
         if accuracy > 0:
             parameters, local, moved = parameters + step, trial, True
             losses.append(local.loss)
-            damping *= max(0.1, 1 - (2 * min(accuracy, 1) - 1) ** 3)
+            damping *= max(
+                0.1 if good_steps > 3 else 0.33, 1 - (2 * min(accuracy, 1) - 1) ** 3
+            )
             damping, growth, last_promise = max(damping, least_damping), 3.0, promise
             if observe and observe(parameters, local.loss):
                 break

@@ -1,0 +1,104 @@
+"""The ridge penalty, and the evidence rule that sets its strength."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ._linalg import invert_factor, jittered_cholesky
+from ._network import Network
+from ._solvers.base import Local
+from ._typing import Array
+
+_BIAS = 0.1  # Biases may lie about three times as far out as a kernel's entries.
+# A weight's deviations, averaged over the patches, cost this many times as much as
+# the same change to the weight itself.
+_POOLING = 4.0
+# The evidence rule takes the model to be linear in its parameters, and the rows to
+# be independent. Flexible fits to real rows are neither, and want more shrinkage.
+_CAUTION = 2.0
+_RECOUNT_EVERY = 4
+
+
+@dataclass
+class Ridge:
+    """alpha · Σ profile · parameters², added to the sum of squared errors.
+
+    It is a Gaussian prior on the parameters in the fit's frame. When `adaptive`,
+    alpha follows MacKay's evidence rule: the noise variance over the mean square of
+    the parameters that the data determine. So it vanishes with the noise. The same
+    rule shrinks the kernels harder along directions that none of them uses.
+    """
+
+    alpha: float
+    adaptive: bool
+    profile: Array
+    determined: Array  # How far the data, not the prior, fix each parameter: 0 to 1.
+    network: Network  # Only its shape and architecture matter.
+    n_adaptations: int = 0
+
+    @property
+    def strengths(self) -> Array:
+        return self.alpha * self.profile
+
+    @property
+    def degrees_of_freedom(self) -> float:
+        return float(self.determined.sum())
+
+    def count(self, curvature: Array, n_rows: float) -> None:
+        """Bring `determined` up to date."""
+        # The least ridge here leaves symmetries and dead units out of the count.
+        least = 300 * np.finfo(curvature.dtype).eps * curvature.trace() / len(curvature)
+        strengths = np.maximum(self.strengths / n_rows, least + 1e-30)
+        root = invert_factor(jittered_cholesky(curvature, strengths))
+        variances = np.einsum("ij,ij->j", root, root)
+        self.determined = np.maximum(1 - strengths * variances, 0)
+
+    def noise(self, loss: float, n_rows: float) -> float:
+        """The variance of the noise, unbiased for the degrees of freedom used."""
+        spare = max(n_rows - self.degrees_of_freedom, 0.02 * n_rows)
+        return 2 * loss * n_rows / spare
+
+    def adapt(self, parameters: Array, local: Local, n_rows: float) -> None:
+        self.n_adaptations += 1
+        # The residual of a start says nothing about the noise.
+        if not self.adaptive or self.n_adaptations == 1:
+            return
+        is_plain = self.network.architecture == "plain"
+        if self.n_adaptations % _RECOUNT_EVERY == 2:
+            self.count(local.curvature, n_rows)
+            if not is_plain:
+                self._adapt_profile(parameters)
+        count = self.determined @ (self.profile > 0) + 1e-3
+        size = self.profile @ parameters**2 + 1e-30
+        target = self.noise(local.loss, n_rows) * count / size
+        target *= 1 if is_plain else _CAUTION
+        # Raised gradually: a ridge to match an early residual would crush the fit.
+        self.alpha = float(min(target, 2 * self.alpha + 1e-3 * target, 1e6 * n_rows))
+
+    def _adapt_profile(self, parameters: Array) -> None:
+        kernels = self.network.kernels
+        counts = self.determined[: kernels.size].reshape(kernels.shape).sum(axis=0)
+        sizes = (parameters[: kernels.size] ** 2).reshape(kernels.shape).sum(axis=0)
+        # One pseudo-observation keeps each direction near the common strength.
+        relevance = (counts + 1) / (sizes * counts.sum() / (sizes.sum() + 1e-30) + 1)
+        self.profile = _profile(self.network, relevance)
+
+
+def make_ridge(network: Network, alpha: float, adaptive: bool) -> Ridge:
+    profile = _profile(network, np.ones(network.kernels.shape[1]))
+    return Ridge(alpha, adaptive, profile, np.ones(len(profile)), network)
+
+
+def _profile(network: Network, directions: Array) -> Array:
+    """The relative strength on each parameter; the intercept is free."""
+    kernels = np.tile(directions, (network.n_kernels, 1))
+    if network.architecture != "plain":
+        kernels[:, -1] *= _BIAS
+    n_patches = len(network.deviations)
+    return replace(
+        network,
+        kernels=kernels,
+        weights=np.ones(network.n_kernels),
+        deviations=np.full(network.deviations.shape, _POOLING / n_patches),
+        intercept=0.0,
+    ).parameters()

@@ -1,0 +1,1 @@
+"""What to fit, on which rows, and when to try again."""

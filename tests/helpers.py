@@ -1,0 +1,98 @@
+"""Data, and independent statements of the model, that several test files use."""
+
+import numpy as np
+from scipy import special
+
+from sknocnn import NonOverlappingCNNRegressor
+from sknocnn.datasets import make_planted_cnn
+
+# Written apart from the package's own, to be checked against.
+FUNCTIONS = {
+    "relu": lambda z: np.where(z > 0, z, 0),
+    "leaky_relu": lambda z: np.where(z > 0, z, 0.01 * z),
+    "squared_relu": lambda z: np.where(z > 0, z * z, 0),
+    "sigmoid": special.expit,
+    "tanh": np.tanh,
+    "erf": special.erf,
+    "softplus": lambda z: np.logaddexp(0, z),
+    "quadratic": lambda z: z * z,
+}
+IDENTIFIABLE = [name for name in FUNCTIONS if name != "quadratic"]
+ARCHITECTURES = ["plain", "weighted", "positional"]
+
+
+def regressor(*args, **options):
+    return NonOverlappingCNNRegressor(*args, **{"random_state": 0, **options})
+
+
+def planted(n=2000, activation="relu", seed=0, k=6, r=4, t=3, **options):
+    return make_planted_cnn(
+        n,
+        n_kernels=t,
+        kernel_size=k,
+        n_patches=r,
+        activation=activation,
+        random_state=seed,
+        **options,
+    )
+
+
+def forward(patches, coef, activation, bias=0.0, weights=1.0, intercept=0.0):
+    hidden = FUNCTIONS[activation](patches @ coef.T + bias)
+    return intercept + (weights * hidden).sum(axis=(1, 2))
+
+
+def formula(model, patches, coef=None):
+    """The documented formula, from public attributes alone."""
+    return forward(
+        patches,
+        model.coef_ if coef is None else coef,
+        model.activation,
+        model.kernel_bias_,
+        model.output_weights_,
+        model.intercept_,
+    )
+
+
+def teacher(architecture, activation, n=3000, seed=0, noise=0.0, k=6, r=4, t=3):
+    """Planted data of any architecture, with its symmetries fixed as `coef_` has them."""
+    X, y, coef = planted(n, activation, seed, k, r, t)
+    rng = np.random.default_rng([seed, 1])
+    if architecture != "plain":
+        weights = np.ones((r, t))
+        if architecture == "positional":
+            weights += 0.5 * rng.standard_normal((r, t))
+        if activation in ("tanh", "erf", "sigmoid"):
+            weights *= np.sign(weights.mean(axis=0)) * np.linspace(0.7, 1.5, t)
+        else:
+            weights *= (-1) ** np.arange(t) / np.sqrt((weights**2).mean(axis=0))
+        bias = rng.uniform(-0.5, 0.5, t)
+        y = forward(X.reshape(n, r, k), coef, activation, bias, weights, 2.0)
+    return X, y + noise * y.std() * rng.standard_normal(n), coef
+
+
+def demand(n=400, seed=0, r=6):
+    """A noisy target that adds up over windows, and that no network gives exactly."""
+    rng = np.random.default_rng(seed)
+    patches = rng.standard_normal((n, 1, 3)) + 0.7 * rng.standard_normal((n, r, 3))
+    each = np.exp(-(patches[..., 0] ** 2)) + 0.2 * np.abs(patches[..., 1])
+    y = 50 + each @ np.linspace(1, 3, r)
+    return patches.reshape(n, -1), y + 0.2 * y.std() * rng.standard_normal(n)
+
+
+def finite_difference_gradient(function, point, step=1e-6):
+    shifts = step * np.eye(len(point))
+    return np.array([function(point + s) - function(point - s) for s in shifts]) / (
+        2 * step
+    )
+
+
+def finite_difference_hessian(function, point, step=1e-4):
+    def gradient(at):
+        return finite_difference_gradient(function, at, step)
+
+    return finite_difference_gradient(gradient, point, step)
+
+
+def fitted_state(model):
+    return {name: value for name, value in vars(model).items() if name.endswith("_")}

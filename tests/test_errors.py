@@ -1,0 +1,145 @@
+"""Bad input is named, and costs the user nothing."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import demand, fitted_state, planted, regressor
+from numpy.testing import assert_equal
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+
+from sknocnn import Activation
+
+
+@pytest.mark.parametrize("n", [100, 30_000])
+@pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (-np.inf, "infinity")])
+@pytest.mark.parametrize("where", ["X", "y", "sample_weight"])
+@pytest.mark.parametrize("name", ["relu", "tanh"])
+def test_values_that_are_not_finite(n, value, word, where, name):
+    X, y, _ = planted(n, name)
+    data = {"X": X, "y": y, "sample_weight": np.ones(n)}
+    model = regressor(3, 6, name, compute_hessian=False).fit(**data)
+    data[where].flat[-1] = value
+    with pytest.raises(ValueError, match=f"{where} contains {word}.*drop"):
+        model.fit(**data)
+    if where == "X":
+        for method in (model.predict, model.transform):
+            with pytest.raises(ValueError, match=f"X contains {word}"):
+                method(X)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda X, y: (X.astype(str), y), "X holds strings.*Encode"),
+        (
+            lambda X, y: (pd.DataFrame(X).rename(columns=str).assign(a="b"), y),
+            "strings.*Encode",
+        ),
+        (lambda X, y: (X, np.full(len(y), "high")), "y holds strings"),
+        (lambda X, y: (X, y.astype("timedelta64[s]")), "durations"),
+        (lambda X, y: (np.ma.masked_greater(X, 2), y), "X contains NaN"),
+        (lambda X, y: (X, y, -np.ones(len(y))), "Negative.*non-negative"),
+        (lambda X, y: (X, y, np.zeros(len(y))), "weights are zero"),
+        (lambda X, y: (X, y[1:]), "400 rows.*399"),
+        (lambda X, y: (X * 1e200, y), "too large"),
+        (lambda X, y: (X, y * 1e-200), "too small"),
+        (lambda X, y: (sparse.csr_array(X), y), "Sparse.*toarray"),
+        (
+            lambda X, y: (X.reshape(-1, 6, 3), y),
+            r"3-D.*X.reshape\(len\(X\), -1\).*kernel_size=3.*input_shape=\(6, 3\)",
+        ),
+    ],
+)
+def test_failed_refit_names_the_cause_and_keeps_the_model(spoil, message):
+    X, y, _ = planted(200)
+    model = regressor(2, 3).fit(pd.DataFrame(X).add_prefix("x"), y)
+    before = fitted_state(model)
+    with pytest.raises((ValueError, TypeError), match=message):
+        model.fit(*spoil(*demand()))
+    assert_equal(fitted_state(model), before)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("activation", "gelu"),
+        ("alpha", -1),
+        ("alpha", np.nan),
+        ("architecture", "deep"),
+        ("init", "zeros"),
+        ("init", np.ones((2, 2))),
+        ("learning_rate", 0),
+        ("max_iter", 0),
+        ("n_kernels", 2.5),
+        ("padding", "yes"),
+        ("random_state", "a"),
+        ("solver", "adam"),
+        ("tol", "auto"),
+    ],
+)
+def test_bad_parameters(name, value):
+    model = regressor(**{name: value})
+    with pytest.raises((ValueError, TypeError), match=name):
+        model.fit(*demand())
+    with pytest.raises(NotFittedError):
+        model.predict(demand()[0])
+
+
+def test_interrupt_keeps_the_model():
+    calls_left = [np.inf]
+
+    def function(z):
+        calls_left[0] -= 1
+        if calls_left[0] < 0:
+            raise KeyboardInterrupt
+        return np.sin(z)
+
+    sine = Activation("sine", function, np.cos, lambda z: -np.sin(z))
+    model = regressor(2, 3, sine).fit(*planted(200)[:2])
+    before, calls_left[0] = fitted_state(model), 15
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(*demand())
+    assert_equal(fitted_state(model), before)
+
+
+@pytest.mark.parametrize("n", [400, 20_000])
+@pytest.mark.parametrize("warm_start", [False, True])
+def test_one_step_is_not_enough(n, warm_start):
+    model = regressor(3, 3, max_iter=1, warm_start=warm_start)
+    for _ in range(2):
+        with pytest.warns(ConvergenceWarning, match="Increase max_iter"):
+            model.fit(*demand(n))
+        assert model.n_iter_ == len(model.loss_curve_) == 1
+
+
+@pytest.mark.parametrize("name", ["relu", "squared_relu", "tanh", "sigmoid"])
+@pytest.mark.parametrize("rate", [100, 1e6])
+def test_learning_rate_too_large(name, rate):
+    X, y, _ = planted(500, name)
+    with pytest.raises(ValueError, match=r"learning_rate=.*Lower"):
+        regressor(3, 6, name, solver="gd", learning_rate=rate).fit(X, y)
+
+
+def test_learning_rate_too_small_is_not_convergence():
+    X, y, _ = planted(500)
+    with pytest.warns(ConvergenceWarning, match="learning_rate"):
+        regressor(3, 6, "relu", solver="gd", learning_rate=1e-9, max_iter=100).fit(X, y)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="RLIMIT_DATA is Linux's")
+def test_too_large_a_model_is_refused_under_a_memory_cap():
+    program = """
+import resource, numpy as np, sknocnn
+resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
+X = np.random.default_rng(0).standard_normal((50, 20_000))
+sknocnn.NonOverlappingCNNRegressor(100).fit(X, X[:, 0])
+"""
+    result = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True
+    )
+    assert "ValueError" in result.stderr
+    assert "limit of 5,000" in result.stderr

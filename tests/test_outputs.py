@@ -1,0 +1,140 @@
+"""What a fit gives back: the formula, its symmetries, and its uncertainty."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import (
+    ARCHITECTURES,
+    FUNCTIONS,
+    demand,
+    finite_difference_gradient,
+    formula,
+    planted,
+    regressor,
+    teacher,
+)
+from numpy.testing import assert_allclose
+from sklearn.linear_model import RidgeCV
+from sklearn.neighbors import KNeighborsRegressor
+
+from sknocnn.metrics import match_kernels
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_formula_transform_and_symmetries(architecture, name):
+    X, y = demand()
+    X, y = 3 * X + 1, y - 50
+    model = regressor(3, 3, name, architecture=architecture).fit(X, y)
+    prediction, shares = model.predict(X), model.transform(X)
+    assert_allclose(formula(model, X.reshape(-1, 6, 3)), prediction, rtol=1e-9)
+    assert_allclose(shares.sum(axis=1) + model.intercept_, prediction, rtol=1e-9)
+    # The loss was computed before the return to the user's units.
+    assert np.mean((prediction - y) ** 2) / 2 == pytest.approx(model.loss_curve_[-1])
+    assert (np.diff(shares.var(axis=0)) < 1e-6).all()
+
+    weights = model.output_weights_
+    assert weights.shape == (6, 3)
+    if "relu" in name or name == "quadratic":
+        assert_allclose((weights**2).mean(axis=0), 1)
+    if name in ("tanh", "erf", "sigmoid"):
+        assert (weights.mean(axis=0) >= 0).all()
+    if architecture != "positional":
+        assert (weights == weights[0]).all()
+    if architecture == "plain":
+        assert (weights == 1).all()
+        assert not model.kernel_bias_.any()
+        assert model.intercept_ == 0
+
+
+def test_defaults_beat_general_models_on_an_additive_target():
+    X, y = demand(2500)
+    ours, *others = (
+        model.fit(X[:500], y[:500]).score(X[500:], y[500:])
+        for model in (regressor(kernel_size=3), RidgeCV(), KNeighborsRegressor())
+    )
+    assert ours > 0.9 > max(others)  # The noise allows 0.96.
+
+
+def test_pandas_output():
+    X, y, _ = planted()
+    frame = pd.DataFrame(X, np.arange(len(X)) + 7).add_prefix("x")
+    model = regressor(3, 6, "relu").set_output(transform="pandas").fit(frame, y)
+    shares = model.transform(frame)
+    assert list(shares) == [f"nonoverlappingcnnregressor{j}" for j in range(3)]
+    assert shares.index.equals(frame.index)
+    assert isinstance(model.predict(frame), np.ndarray)
+
+
+def test_larger_alpha_shrinks_more():
+    X, y = demand()
+    fits = [regressor(3, 3, alpha=alpha).fit(X, y) for alpha in (0.1, 10, 1000)]
+    assert [model.alpha_ for model in fits] == [0.1, 10, 1000]
+    assert (np.diff([model.predict(X).std() for model in fits]) < 0).all()
+
+
+def test_standard_errors_are_those_of_least_squares():
+    X, y, _ = planted(500, "tanh", noise=0.1)
+    model = regressor(3, 6, architecture="plain", alpha=0).fit(X, y)
+    jacobian = finite_difference_gradient(
+        lambda flat: formula(model, X.reshape(-1, 4, 6), flat.reshape(3, 6)),
+        model.coef_.ravel(),
+    )
+    noise = ((model.predict(X) - y) ** 2).sum() / (500 - 18)
+    covariance = noise * np.linalg.inv(jacobian @ jacobian.T)
+    assert_allclose(model.coef_std_.ravel(), np.sqrt(covariance.diagonal()), rtol=1e-4)
+    variance = noise + np.einsum("pn,pq,qn->n", jacobian, covariance, jacobian)
+    assert_allclose(model.predict(X, return_std=True)[1], np.sqrt(variance), rtol=1e-4)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("name", ["relu", "tanh"])
+def test_intervals_cover(architecture, name):
+    kernels, predictions = [], []
+    for seed in range(50):
+        X, y, coef = teacher(architecture, name, 2000, seed, noise=0.1)
+        model = regressor(3, 6, name).fit(X[:1500], y[:1500])
+        index, _ = match_kernels(coef, model.coef_)
+        kernels.append(
+            np.abs(model.coef_[index] - coef) < 1.96 * model.coef_std_[index]
+        )
+        mean, std = model.predict(X[1500:], return_std=True)
+        predictions.append(np.abs(y[1500:] - mean) < 1.96 * std)
+    assert 0.925 < np.mean(kernels) < 0.975
+    assert 0.94 < np.mean(predictions) < 0.96
+
+
+@pytest.mark.parametrize("noise", [0, 0.1])
+@pytest.mark.parametrize("architecture", ["plain", "weighted"])
+@pytest.mark.parametrize("compute_hessian", [True, False])
+def test_unidentified_coefficients_get_no_small_error(
+    noise, architecture, compute_hessian
+):
+    X, _, coef = planted(8000)
+    patches = X.reshape(-1, 4, 6)
+    patches[..., 0], patches[..., 2] = 0, 1000 * patches[..., 1]
+    coef[:, 2] = 0
+    y = FUNCTIONS["relu"](patches @ coef.T).sum(axis=(1, 2))
+    y += noise * np.random.default_rng(0).standard_normal(len(y))
+    options = {"architecture": architecture, "compute_hessian": compute_hessian}
+    model = regressor(3, 6, "relu", **options).fit(X, y)
+    assert np.isinf(model.coef_std_[:, :3]).all()
+    assert (model.coef_std_[:, 3:] < 0.05).all()
+
+
+def test_kernels_that_share_one_true_kernel_are_not_identified():
+    X, y, _ = planted(t=1)
+    model = regressor(3, 6, "relu").fit(X, y)
+    is_used = np.linalg.norm(model.coef_, axis=1) > 1e-6
+    assert is_used.sum() > 1
+    assert np.isinf(model.coef_std_[is_used]).all()
+
+
+def test_no_hessian_on_request():
+    X, y, _ = planted(20_000, noise=0.1)
+    quick, full = (
+        regressor(3, 6, "relu", compute_hessian=c).fit(X, y) for c in (False, True)
+    )
+    assert np.isnan(quick.hessian_min_eig_)
+    assert_allclose(quick.coef_, full.coef_)
+    assert_allclose(quick.coef_std_, full.coef_std_, rtol=0.1)

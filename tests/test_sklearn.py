@@ -1,0 +1,157 @@
+"""scikit-learn's contract, and life inside its meta-estimators."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import tensorly
+from helpers import ARCHITECTURES, demand, planted, regressor, teacher
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+from sklearn.datasets import make_regression
+from sklearn.ensemble import BaggingRegressor
+from sklearn.exceptions import DataConversionWarning
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler, scale
+from sklearn.utils import estimator_checks, get_tags
+from tensorly.backend.numpy_backend import NumpyBackend
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from sknocnn import NonOverlappingCNNRegressor
+from sknocnn.metrics import recovery_error
+
+PLAIN_RELU = NonOverlappingCNNRegressor(activation="relu", architecture="plain")
+
+
+@estimator_checks.parametrize_with_checks(
+    [NonOverlappingCNNRegressor()]
+    + [NonOverlappingCNNRegressor(3, architecture=name) for name in ARCHITECTURES]
+)
+def test_check_estimator(estimator, check):
+    check(estimator)
+
+
+def test_no_check_is_excused():
+    tags = get_tags(NonOverlappingCNNRegressor())
+    assert not tags.regressor_tags.poor_score
+    assert not tags.non_deterministic
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "check_dataframe_column_names_consistency",
+        "check_transformer_get_feature_names_out",
+        "check_transformer_get_feature_names_out_pandas",
+        "check_set_output_transform_pandas",
+        "check_set_output_transform_polars",
+    ],
+)
+@pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
+def test_checks_outside_check_estimator(name):
+    getattr(estimator_checks, name)("NonOverlappingCNNRegressor", regressor(2))
+
+
+def test_plain_relu_cannot_reach_the_score_of_check_regressors_train():
+    """It is never negative, and the check's target is centred and linear."""
+    X, y = make_regression(200, 10, n_informative=1, bias=5, noise=20, random_state=42)
+    X, y = scale(X), scale(y)
+    assert 0.3 < PLAIN_RELU.set_params(random_state=0).fit(X, y).score(X, y) < 0.5
+    with pytest.raises(AssertionError):
+        estimator_checks.check_regressors_train("plain relu", PLAIN_RELU)
+
+
+def test_grid_search_finds_the_planted_shape_in_parallel():
+    X, y, _ = planted(900, k=4, r=3, t=3)
+    pipeline = make_pipeline(StandardScaler(), regressor(activation="relu"))
+    grid = {
+        "nonoverlappingcnnregressor__kernel_size": [3, 4, 6],
+        "nonoverlappingcnnregressor__n_kernels": [1, 2, 3, 4],
+    }
+    parallel, serial = (
+        GridSearchCV(pipeline, grid, cv=3, n_jobs=n).fit(X, y) for n in (2, 1)
+    )
+    assert list(parallel.best_params_.values()) == [4, 3]
+    assert_array_equal(*(s.cv_results_["mean_test_score"] for s in (parallel, serial)))
+
+
+def test_bagging():
+    X, y = demand(800)
+    bag = BaggingRegressor(regressor(4, 3), 3, random_state=0).fit(X[:400], y[:400])
+    assert bag.score(X[400:], y[400:]) > 0.85
+
+
+def test_column_target():
+    X, y = demand()
+    with pytest.warns(DataConversionWarning):
+        model = regressor(2, 3).fit(X, y[:, None])
+    assert_array_equal(model.coef_, regressor(2, 3).fit(X, y).coef_)
+
+
+def test_threads_change_nothing_and_leave_no_trace():
+    X, y = demand(20_000)
+    limits = threadpool_info()
+    with threadpool_limits(1):
+        alone = regressor(3, 3).fit(X, y)
+    with ThreadPoolExecutor(2) as pool:
+        for model in pool.map(lambda _: regressor(3, 3).fit(X, y), range(3)):
+            assert_array_equal(model.coef_, alone.coef_)
+    assert threadpool_info() == limits
+
+
+def test_tensorlys_backend_is_neither_used_nor_changed():
+    class Unusable(NumpyBackend, backend_name="unusable"):
+        def __getattribute__(self, name):
+            assert name in ("backend_name", "__class__"), f"{name} was called"
+            return super().__getattribute__(name)
+
+    X, y, coef = planted()
+    with tensorly.backend_context(Unusable()):
+        model = regressor(3, 6, "relu").fit(X, y)
+        assert tensorly.get_backend() == "unusable"
+    assert recovery_error(coef, model.init_coef_) < 0.3
+
+
+@pytest.mark.parametrize("random_state", [0, None])
+def test_global_generator_is_neither_used_nor_changed(random_state):
+    X, y = demand()
+    fits, legacy = [], np.random.mtrand._rand
+    for seed in (1, 2):
+        legacy.seed(seed)
+        state = legacy.get_state()
+        fits.append(regressor(5, 3, random_state=random_state).fit(X, y).coef_)
+        assert_equal(legacy.get_state(), state)
+    assert np.array_equal(*fits) == (random_state is not None)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("name", ["relu", "tanh"])
+def test_warm_start_goes_on_from_the_last_fit(architecture, name):
+    X, y, _ = teacher(architecture, name, noise=0.1)
+    model = regressor(3, 6, name, warm_start=True).fit(X, y)
+    coef, n_iter = model.coef_, model.n_iter_
+    model.fit(X, y)
+    assert_allclose(model.init_coef_, coef, atol=1e-9)
+    assert_allclose(model.coef_, coef, atol=0.01)
+    assert model.architecture_ == architecture
+    assert model.n_iter_ <= n_iter
+
+
+def test_refit_forgets():
+    X, y, coef = planted(seed=1)
+    fresh = regressor(3, 6, "relu").fit(X, y)
+    for warm_start in (False, True):
+        model = regressor(2, 3, warm_start=warm_start).fit(*demand())
+        model.set_params(n_kernels=3, kernel_size=6, activation="relu").fit(X, y)
+        assert_array_equal(model.coef_, fresh.coef_)
+    X, y, coef = planted(seed=2)
+    assert recovery_error(coef, model.fit(X, y).coef_) < 1e-9
+
+
+def test_parameters_set_after_a_fit_do_not_reach_predict():
+    X, y = demand()
+    model = regressor(2, 3).fit(X, y)
+    before = model.predict(X)
+    assert_array_equal(
+        model.set_params(activation="relu", kernel_size=6).predict(X), before
+    )

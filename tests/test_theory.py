@@ -1,0 +1,167 @@
+"""The paper's quantities and experiments."""
+
+from itertools import permutations
+
+import numpy as np
+import pytest
+from helpers import FUNCTIONS, IDENTIFIABLE, forward, planted, regressor
+from numpy.testing import assert_allclose
+from sklearn.exceptions import ConvergenceWarning
+
+from sknocnn import theory
+from sknocnn.metrics import recovery_error
+
+PAPER = {"k": 5, "r": 2, "t": 2}
+BARE = {"solver": "gd", "architecture": "plain", "alpha": 0}
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    {
+        "relu": 0.25 - 1 / (2 * np.pi),
+        "leaky_relu": 0.089037,
+        "squared_relu": 4 / np.pi - 1,
+        "tanh": 0.049193,
+        "sigmoid": 0.002144,
+        "erf": 0.066725,
+        "softplus": 0.000687,
+        "quadratic": 0,
+    }.items(),
+)
+def test_rho(name, value):
+    assert theory.rho(name) == pytest.approx(value, abs=6e-7)
+
+
+def test_rho_scales_with_sigma():
+    assert theory.rho("squared_relu", 3) == pytest.approx(9 * (4 / np.pi - 1))
+
+
+def test_planted_data_follow_the_paper():
+    X, y, coef = planted(500, "erf", t=3, condition_number=5)
+    assert_allclose(y, forward(X.reshape(500, 4, 6), coef, "erf"), atol=1e-13)
+    assert_allclose(theory.condition_numbers(coef), (5, 15))
+    assert theory.condition_numbers([[1, 1], [2, 2]]) == (np.inf, np.inf)
+    noisy = planted(500, "erf", t=3, condition_number=5, noise=0.2)[1]
+    assert (noisy - y).std() / y.std() == pytest.approx(0.2, rel=0.1)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_recovery_error_against_all_matchings(seed):
+    truth, estimate = np.random.default_rng(seed).standard_normal((2, 5, 3))
+    truth = truth[:4]
+    expected = min(
+        (
+            np.linalg.norm(estimate[list(p)] - truth, axis=1)
+            / np.linalg.norm(truth, axis=1)
+        ).max()
+        for p in permutations(range(5), 4)
+    )
+    assert recovery_error(truth, estimate) == pytest.approx(expected)
+    assert recovery_error(truth, truth[:3]) == 1
+
+
+def test_population_hessian_of_quadratic_in_closed_form():
+    coef, r = planted(1, k=4, t=3)[2], 3
+    expected = (
+        4 * r * np.einsum("jl,ab->jalb", coef @ coef.T, np.eye(4))
+        + 4 * r * np.einsum("la,jb->jalb", coef, coef)
+        + 4 * r * r * np.einsum("ja,lb->jalb", coef, coef)
+    )
+    hessian = theory.population_hessian(coef, r, "quadratic")
+    assert_allclose(hessian, expected.reshape(12, 12), atol=1e-10)
+
+
+@pytest.mark.parametrize("angle", [0.01, 1.0, 3.0])
+def test_population_hessian_of_relu_in_closed_form(angle):
+    coef = [[2, 0, 0], [np.cos(angle), np.sin(angle), 0]]
+    hessian = theory.population_hessian(coef, 1, "relu")
+    assert hessian[2, 5] == pytest.approx((np.pi - angle) / (2 * np.pi), abs=1e-7)
+
+
+@pytest.mark.parametrize("name", IDENTIFIABLE)
+def test_least_curvature_is_positive_and_tends_to_the_population(name):
+    def gap(n, seed):
+        X, y, coef = planted(n, name, seed, **PAPER)
+        least = regressor(2, 5, name).fit(X, y).hessian_min_eig_
+        assert least > 0
+        return abs(
+            least / np.linalg.eigvalsh(theory.population_hessian(coef, 2, name))[0] - 1
+        )
+
+    few, many = (np.mean([gap(n, seed) for seed in range(3)]) for n in (300, 60_000))
+    assert many < min(0.03, few / 2)
+
+
+def test_quadratic_has_no_least_curvature():
+    X, y, coef = planted(1000, "quadratic", **PAPER)
+    model = regressor(2, 5, "quadratic").fit(X, y)
+    assert abs(model.hessian_min_eig_) < 1e-10
+    assert_allclose(model.coef_.T @ model.coef_, coef.T @ coef, atol=1e-10)
+    assert np.isinf(model.coef_std_).all()
+
+
+@pytest.mark.parametrize("name", IDENTIFIABLE)
+def test_tensor_start_is_close_and_improves_with_rows(name):
+    def errors(n, seed):
+        X, y, coef = planted(n, name, seed, k=12, r=6, t=4)
+        start = regressor(4, 12, name).fit(X, y).init_coef_
+        alone = theory.tensor_init(X, y, 4, 12, name)
+        return recovery_error(coef, start), recovery_error(coef, alone)
+
+    few, many = (
+        np.array([errors(n, seed) for seed in range(3)]) for n in (1500, 20_000)
+    )
+    assert many.min() > 1e-3, "no descent has happened yet"
+    assert many.max() < 0.3
+    assert (many.mean(axis=0) < few.mean(axis=0)).all()
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_gd_is_the_papers_update(name):
+    X, y, coef = planted(200, name, **PAPER)
+    patches, start = X.reshape(200, 2, 5), coef + 0.3
+    expected = start
+    for _ in range(3):
+        z = patches @ expected.T
+        slope = (FUNCTIONS[name](z + 1e-7) - FUNCTIONS[name](z - 1e-7)) / 2e-7
+        error = forward(patches, expected, name) - y
+        expected = (
+            expected - 0.01 * np.einsum("n,nij,nik->jk", error, slope, patches) / 200
+        )
+    model = regressor(2, 5, name, init=start, learning_rate=0.01, max_iter=3, **BARE)
+    with pytest.warns(ConvergenceWarning, match="learning_rate"):
+        model.fit(X, y)
+    assert recovery_error(expected, model.coef_) < 1e-8
+    assert recovery_error(start, model.init_coef_) < 1e-12
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_papers_convergence_experiment(seed):
+    X, y, coef = planted(1000, "squared_relu", **PAPER)
+    options = {"init": "random", "learning_rate": 0.01, "random_state": seed}
+    model = regressor(2, 5, "squared_relu", **options, **BARE).fit(X, y)
+    assert recovery_error(coef, model.coef_) < 1e-10
+
+    losses = np.array(model.loss_curve_)
+    rates = np.diff(np.log(losses[(losses < 1e-12) & (losses > 1e-22)]))
+    # A linear rate, and the one that the least curvature predicts.
+    assert_allclose(rates, 2 * np.log(1 - 0.01 * model.hessian_min_eig_), rtol=0.2)
+
+
+def test_gd_with_resampling_and_its_own_learning_rate():
+    X, y, coef = planted(20_000, "squared_relu", **PAPER)
+    fresh, reused = (
+        regressor(2, 5, "squared_relu", resample=resample, **BARE).fit(X, y)
+        for resample in (True, False)
+    )
+    assert recovery_error(coef, fresh.coef_) < 1e-10
+    assert (np.diff(reused.loss_curve_[:100]) < 0).all()
+    assert (np.diff(fresh.loss_curve_[:100]) > 0).any(), "each block has its own loss"
+
+
+def test_gd_with_everything_else_on_auto():
+    X, y, coef = planted(1000, "relu", **PAPER)
+    assert (
+        recovery_error(coef, regressor(2, 5, "relu", solver="gd").fit(X, y).coef_)
+        < 1e-8
+    )
