@@ -99,6 +99,10 @@ def standard_errors(model: Model) -> Array:
     errors = (norms * np.sqrt(variance * model.noise / model.n_rows)).reshape(count, -1)
     errors *= np.abs(kernel_scales(network, frame))[:, None]
     errors[is_free.reshape(count, -1) | frame.undetermined] = np.inf
+    if network.activation.degree:
+        # A kernel that has shrunk away has a direction by chance alone.
+        chance = 2 * size * model.noise / model.n_rows + 1e-12 * model.importance.max()
+        errors[model.importance <= chance] = np.inf
     return errors[model.order]
 
 

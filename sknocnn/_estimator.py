@@ -339,8 +339,6 @@ class NonOverlappingCNNRegressor(
                 counts_kernels=False,
                 init=earlier.kernels[:, :-1],
             )
-            if not settings.allows(earlier.architecture):
-                earlier = None
         return fit_rows(rows, settings, seed, earlier), stream.Backlog(len(rows))
 
     def _fit_batch(

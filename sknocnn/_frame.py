@@ -73,22 +73,40 @@ class Frame:
 
     def features(self, X: Array, dtype: DTypeLike = np.float64) -> Array:
         """Shaped (n_rows, n_patches, size)."""
-        features = self._centred(X, dtype).dot(self._basis.astype(dtype))
+        centred = self._centred(X, dtype)
+        features = centred.dot(self._basis.astype(centred.dtype))
         if self.has_bias:
             features[:, -1] = 1
-        return features.reshape(len(X), self.layout.n_patches, self.size)
+        shape = len(X), self.layout.n_patches, self.size
+        return features.astype(dtype, copy=False).reshape(shape)
 
     def columns(self, X: Array) -> Array:
         """The live features in single precision, one patch a column, with no 1."""
-        basis = self.directions[:, self.live].astype(np.float32)
-        return basis.T.dot(self._centred(X, np.float32).T)
+        centred = self._centred(X, np.float32)
+        basis = self.directions[:, self.live].astype(centred.dtype)
+        return basis.T.dot(centred.T).astype(np.float32, copy=False)
+
+    @cached_property
+    def suits_single(self) -> bool:
+        """Whether rounding raw patches to single precision barely moves the features.
+
+        It does not if an offset dwarfs the spread, or features nearly cancel.
+        """
+        size = np.abs(self.centre) + np.abs(self.to_patch[: len(self.live)]).max(axis=0)
+        basis = np.abs(self._basis)
+        return bool(max(size.max(), basis.max()) < 1e15 and (size @ basis).max() < 30)
+
+    @cached_property
+    def _row_centre(self) -> Array:
+        return np.tile(self.centre, self.layout.n_patches)
 
     def _centred(self, X: Array, dtype: DTypeLike) -> Array:
-        patches = self.layout.patches(X, X.dtype).reshape(len(X), -1)
-        # Centred in double precision: the offset may dwarf the spread.
-        centre = np.tile(self.centre, self.layout.n_patches)
-        centred = np.subtract(patches, centre, np.empty(patches.shape, dtype))
-        return centred.reshape(-1, len(self.centre))
+        is_single = dtype == np.float32 and self.suits_single
+        patches = self.layout.patches(X, np.float32 if is_single else np.float64)
+        if self.has_bias:
+            patches = patches.reshape(len(X), -1)
+            patches = patches - self._row_centre.astype(patches.dtype)
+        return patches.reshape(-1, len(self.centre))
 
     def target(self, y: Array) -> Array:
         return (y - self.y_centre) / self.y_scale
@@ -157,6 +175,11 @@ def measure(block: Block, layout: Layout) -> Statistics:
         raise ValueError(
             "X or y holds values too large to square in double precision (beyond about "
             "1e150). Rescale them."
+        )
+    if 0 < np.ptp(block.y) < 1e-150:
+        raise ValueError(
+            "The values of y are too small to square in double precision (below about "
+            "1e-150). Rescale them."
         )
     varies = covariance.diagonal() > 0
     ratios = (pooled - first**2)[varies] / covariance.diagonal()[varies]

@@ -17,6 +17,7 @@ _POOLING = 4.0
 # be independent. Flexible fits to real rows are neither, and want more shrinkage.
 _CAUTION = 2.0
 _RECOUNT_EVERY = 4
+_SETTLES_AFTER = 80  # Steps. From then on alpha only falls, so it cannot cycle.
 
 
 @dataclass
@@ -64,16 +65,18 @@ class Ridge:
         if not self.adaptive or self.n_adaptations == 1:
             return
         is_plain = self.network.architecture == "plain"
+        is_young = self.n_adaptations < _SETTLES_AFTER
         if self.n_adaptations % _RECOUNT_EVERY == 2:
             self.count(local.curvature, n_rows)
-            if not is_plain:
+            if is_young and not is_plain:
                 self._adapt_profile(parameters)
         count = self.determined @ (self.profile > 0) + 1e-3
         size = self.profile @ parameters**2 + 1e-30
         target = self.noise(local.loss, n_rows) * count / size
         target *= 1 if is_plain else _CAUTION
         # Raised gradually: a ridge to match an early residual would crush the fit.
-        self.alpha = float(min(target, 2 * self.alpha + 1e-3 * target, 1e6 * n_rows))
+        most = 2 * self.alpha + 1e-3 * target if is_young else self.alpha
+        self.alpha = float(min(target, most, 1e6 * n_rows))
 
     def _adapt_profile(self, parameters: Array) -> None:
         kernels = self.network.kernels

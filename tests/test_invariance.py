@@ -119,7 +119,7 @@ def test_float32_far_from_zero():
         regressor(3, 6, "relu").fit(held, y) for held in (single, single.astype(float))
     ]
     assert_allclose(fits[0].coef_, fits[1].coef_, atol=1e-9)
-    assert recovery_error(coef, fits[0].coef_) < 1e-5
+    assert recovery_error(coef, fits[0].coef_) < 1e-4  # X is rounded by 3e-5.
     assert_same(fits[0].predict(single), y)
 
 

@@ -122,12 +122,11 @@ def test_unidentified_coefficients_get_no_small_error(
     assert (model.coef_std_[:, 3:] < 0.05).all()
 
 
-def test_kernels_that_share_one_true_kernel_are_not_identified():
-    X, y, _ = planted(t=1)
+@pytest.mark.parametrize("seed", range(4))
+def test_spare_kernels_are_not_identified(seed):
+    X, y, _ = planted(t=1, seed=seed)
     model = regressor(3, 6, "relu").fit(X, y)
-    is_used = np.linalg.norm(model.coef_, axis=1) > 1e-6
-    assert is_used.sum() > 1
-    assert np.isinf(model.coef_std_[is_used]).all()
+    assert np.isinf(model.coef_std_).all(axis=1).sum() >= 2
 
 
 def test_no_hessian_on_request():

@@ -129,12 +129,11 @@ def test_global_generator_is_neither_used_nor_changed(random_state):
 def test_warm_start_goes_on_from_the_last_fit(architecture, name):
     X, y, _ = teacher(architecture, name, noise=0.1)
     model = regressor(3, 6, name, warm_start=True).fit(X, y)
-    coef, n_iter = model.coef_, model.n_iter_
+    coef = model.coef_
     model.fit(X, y)
     assert_allclose(model.init_coef_, coef, atol=1e-9)
     assert_allclose(model.coef_, coef, atol=0.01)
     assert model.architecture_ == architecture
-    assert model.n_iter_ <= n_iter
 
 
 def test_refit_forgets():

@@ -15,11 +15,11 @@ from helpers import (
 )
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
-from sknocnn.metrics import recovery_error
+from sknocnn.metrics import match_kernels, recovery_error
 
 
 def feed(model, X, y, edges, weight=None, round_trip=False):
-    for batch in np.split(np.arange(len(y)), edges):
+    for batch in np.array_split(np.arange(len(y)), edges):
         model.partial_fit(X[batch], y[batch], None if weight is None else weight[batch])
         if round_trip:
             model = pickle.loads(pickle.dumps(model))
@@ -36,7 +36,8 @@ def test_one_pass_is_as_good_as_the_batch_fit(architecture, name):
     assert recovery_error(coef, streamed.coef_) < 1.3 * recovery_error(
         coef, whole.coef_
     )
-    assert_allclose(streamed.coef_std_, whole.coef_std_, rtol=0.05)
+    index, _ = match_kernels(whole.coef_, streamed.coef_)
+    assert_allclose(streamed.coef_std_[index], whole.coef_std_, rtol=0.05)
     assert streamed.hessian_min_eig_ == pytest.approx(whole.hessian_min_eig_, rel=0.05)
 
 

@@ -1,7 +1,7 @@
 """Every pass over the data: reduce, or concatenate, a function over row blocks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from math import prod
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from .._typing import Array
-from .threads import ordered_map
+from .threads import map_reduce
 
 T = TypeVar("T")
 
@@ -101,7 +101,7 @@ class ArrayRows(Rows):
             blocks = (data.take(slice(i, i + size), data.start + i) for i in starts)
             return reduce(combine, map(function, blocks))
 
-        return reduce(combine, self._map(run, size))
+        return self._run(run, size, combine)
 
     def concatenate(
         self, function: Callable[[Array], Array], n_outputs: int, width: int = 0
@@ -115,7 +115,7 @@ class ArrayRows(Rows):
             for i in starts:
                 result[i : i + size] = function(X[i : i + size])
 
-        list(self._map(run, size))
+        self._run(run, size, lambda *_: None)
         return result
 
     def targets(self) -> "ArrayRows":
@@ -133,9 +133,11 @@ class ArrayRows(Rows):
             return most
         return -(-len(self) // (n_blocks + n_blocks % 2))  # Even shares for threads.
 
-    def _map(self, run: Callable[[range], T], size: int) -> Iterator[T]:
+    def _run(self, run: Callable[[range], T], size: int, combine: Any) -> T:
         """Apply `run` to groups of block starts."""
         starts = range(0, len(self), size)
         step = max(min(_BLOCKS_A_TASK, len(starts) // 8), len(starts) // 64, 1)
         tasks = [starts[i : i + step] for i in range(0, len(starts), step)]
-        return ordered_map(run, tasks) if self.threaded else map(run, tasks)
+        if self.threaded:
+            return map_reduce(run, tasks, combine)
+        return reduce(combine, map(run, tasks))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
-from functools import cache
+from functools import cache, reduce
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController  # A requirement of scikit-learn.
@@ -52,9 +52,12 @@ class _SerialBlas:
 serial_blas = _SerialBlas()
 
 
-def ordered_map(function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
-    """Map in threads. Results come in order, so sums ignore the thread count."""
+def map_reduce(
+    function: Callable[[Any], T], items: Sequence[Any], combine: Callable[[T, T], T]
+) -> T:
+    """Map in threads, and combine in order, so that sums ignore the thread count."""
     context = copy_context()  # Carries NumPy's error state into the threads.
     with serial_blas() as pool:
         mapper = pool.map if pool else map
-        yield from mapper(lambda item: context.copy().run(function, item), items)
+        results = mapper(lambda item: context.copy().run(function, item), items)
+        return reduce(combine, results)

@@ -6,6 +6,9 @@ from .._linalg import cholesky, solve
 from .._typing import Array
 from .base import Descent, Local, Objective, Observer, Penalty
 
+_PATIENCE = 50
+_NEGLIGIBLE_LOSS = 1e-5  # For a target of unit variance.
+
 
 def minimise(
     objective: Objective,
@@ -45,7 +48,9 @@ def minimise(
         moved = False
         factor = cholesky(local.curvature, ridge + damping * scale)
         if factor is None:
-            damping *= 10
+            if not damping < 1e30:
+                return finish(False)
+            damping = least_damping = 10 * damping
             continue
         step = -solve(factor, gradient)
         held_back = damping * scale * float(step @ step) / 2
@@ -69,6 +74,7 @@ def minimise(
             losses.append(local.loss)
             if observe:
                 observe(parameters, losses[-1])
+        is_last = is_last or _is_creeping(losses)
         if is_last or not has_steps or not np.isfinite(promise):
             return finish(is_last)
 
@@ -92,6 +98,15 @@ def minimise(
         if accuracy < 0.25 and objective.sharpen():
             local, moved = objective.evaluate(parameters), True
     return finish(True)
+
+
+def _is_creeping(losses: list[float]) -> bool:
+    """Whether a negligible loss is only inching toward a minimum at infinity."""
+    return (
+        len(losses) > _PATIENCE
+        and losses[-1] < _NEGLIGIBLE_LOSS
+        and losses[-1] > losses[-1 - _PATIENCE] / 2
+    )
 
 
 def _rise(ridge: Array, parameters: Array, step: Array) -> float:

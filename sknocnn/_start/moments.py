@@ -44,8 +44,10 @@ class Moments:
                 features.append((by_row @ by_row.swapaxes(1, 2).copy())[:, left, right])
         design = np.hstack(features, dtype=float)
         design -= self.weight @ design
-        y, root = self.y - self.weight @ self.y, np.sqrt(self.weight)
-        return y - design @ least_squares(design * root[:, None], y * root, 1e-6)
+        root = np.sqrt(self.weight)
+        design *= root[:, None]
+        y = root * (self.y - self.weight @ self.y)
+        return (y - design @ least_squares(design, y, 1e-6)) / (root + 1e-300)
 
     def first(self) -> Array:
         return self.columns @ self._pull(self.y - self.weight @ self.y)

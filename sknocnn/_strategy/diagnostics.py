@@ -12,6 +12,7 @@ from .workspace import EXACT, Candidate, Workspace
 
 _STANDARD_SCORE = 3.7  # A one-sided false alarm in 10,000.
 _SIGN_FLIPS = 64
+_SCALER_MARGIN = 6
 
 
 def chi_squared_limit(count: float, standard_score: float = _STANDARD_SCORE) -> float:
@@ -32,6 +33,24 @@ def earns_its_parameters(
     # The noise estimates have already paid for the mean of the chi-squared.
     gain = richer.n_rows * np.log((simpler.noise + EXACT) / (richer.noise + EXACT))
     return bool(gain > chi_squared_limit(extra, standard_score) - extra)
+
+
+def is_scaler_artefact(
+    space: Workspace, positional: Candidate, simpler: Candidate
+) -> bool:
+    """Whether positions differ by no more than scaling each column would make them.
+
+    A StandardScaler gives every column its own sample mean and spread. That alone
+    sets the positions apart, by about 1/n of y's variance if patches are independent.
+    """
+    n_patches = space.settings.layout.n_patches
+    shared = (space.statistics.pooled_spread / n_patches) ** 2
+    independence = (1 - shared) * n_patches / max(n_patches - 1, 1)
+    limit = _SCALER_MARGIN * independence / space.sample.n_total
+    is_close = simpler.noise - positional.noise < limit
+    return (
+        is_close and not positional.is_exact and positional.architecture == "positional"
+    )
 
 
 def residual(space: Workspace, network: Network) -> Array:

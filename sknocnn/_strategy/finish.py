@@ -124,17 +124,9 @@ def _continue(
 
 def pass_precision(candidate: Candidate) -> Any:
     """The precision for a gradient over raw rows."""
-    suits_single = _raw_rows_suit_single(candidate.frame)
-    return _precision(candidate) if suits_single else np.float64
+    return _precision(candidate) if candidate.frame.suits_single else np.float64
 
 
 def _precision(candidate: Candidate) -> Any:
     """Single precision will do where the noise is far above its rounding."""
     return np.float32 if 1e-5 < candidate.noise < 1e5 else np.float64
-
-
-def _raw_rows_suit_single(frame: Frame) -> bool:
-    """Whether rounding raw patches to single precision barely moves their features."""
-    size = np.abs(frame.centre) + np.linalg.norm(frame.to_patch, axis=0)
-    magnified = (size @ np.abs(frame.directions * frame.live)).max()
-    return bool(magnified < 100 and 1e-15 < size.max() < 1e15)

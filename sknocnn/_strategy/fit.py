@@ -45,14 +45,13 @@ def prepare(
     """Draw the subsample and set up the frames, ready to give starts."""
     settings.monitor.begin("initialise")
     layout, n_search = settings.layout, search_rows(settings)
-    # The start improves with more data, but stays a small part of the cost.
-    n_moments = len(rows) if all_moments else max(n_search, int(15 * len(rows) ** 0.5))
-    wanted = max(4000, 6 * n_search, n_moments)
     affordable = _SAMPLE_ELEMENTS // (layout.n_patches * layout.patch_size)
-    size = max(n_search, min(wanted, max(affordable, 3 * n_search)))
-    sample = draw_sample(
-        rows, n_moments if all_moments else size, np.random.default_rng(seed)
-    )
+    # The start improves with more data, but stays a small part of the cost.
+    n_moments = min(len(rows) // 3, int(30 * len(rows) ** 0.5), affordable // 2)
+    size = max(min(max(4000, 6 * n_search, n_moments), affordable), 3 * n_search)
+    if all_moments:
+        size = n_moments = len(rows)
+    sample = draw_sample(rows, size, np.random.default_rng(seed))
 
     first = sample.first(n_search)
     statistics = measure(first, layout)

@@ -26,8 +26,6 @@ def choose_kernel_count(starts: Starts, seed: int) -> tuple[Candidate, Starts]:
             return found, fresh
         rng = np.random.default_rng([seed, count])
         resized = repair.resized(space, near.network, count, rng)
-        if not space.settings.allows(resized.architecture):
-            return found, fresh
         other = Search(space, seed, repairs=False, grows=False).run(fresh, resized)
         return min(found, other, key=_cost), fresh
 

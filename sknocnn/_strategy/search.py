@@ -8,7 +8,12 @@ from .._network import Network
 from .._typing import Architecture, Array
 from ..metrics import match_kernels
 from . import repair
-from .diagnostics import depends_on_position, earns_its_parameters, lacks_fit
+from .diagnostics import (
+    depends_on_position,
+    earns_its_parameters,
+    is_scaler_artefact,
+    lacks_fit,
+)
 from .settings import ROWS_A_PARAMETER
 from .starts import Starts
 from .workspace import Candidate, Workspace
@@ -40,11 +45,11 @@ class Search:
     def run(self, starts: Starts, earlier: Network | None = None) -> Candidate:
         """`earlier` is a network to start from, in place of its architecture's own."""
         settings = self.settings
-        if earlier is not None:
+        if earlier is not None and self.space.allows(earlier.architecture):
             self._offer(earlier)
         # Outside the paper's t <= k, plain is only tried if weighted points to it.
         elif settings.architecture == "plain" or (
-            settings.allows("plain") and settings.is_narrow
+            self.space.allows("plain") and settings.is_narrow
         ):
             self._offer(starts("plain"))
         if "plain" in self.best and self._is_settled():
@@ -89,14 +94,14 @@ class Search:
     def _leader(self) -> Candidate:
         """The simplest architecture that no richer one clearly beats."""
         names = [name for name in _ORDER if name in self.best]
-        leader, *richer = (self.best[n] for n in names if self.settings.allows(n))
+        leader, *richer = (self.best[n] for n in names if self.space.allows(n))
         for other in richer:
             if self._beats(other, leader):
                 leader = other
         return leader
 
     def _beats(self, richer: Candidate, simpler: Candidate) -> bool:
-        if simpler.is_exact:
+        if simpler.is_exact or is_scaler_artefact(self.space, richer, simpler):
             return False
         # With few rows, failing to refute the simpler model is no support for it.
         if simpler.architecture == "plain":
@@ -145,7 +150,7 @@ class Search:
             self._simplify(found, "weighted")
         elif name == "weighted":
             self._simplify(found, "plain")
-            if settings.allows("positional") and self._may_be_positional(found):
+            if self.space.allows("positional") and self._may_be_positional(found):
                 self._grow(ROWS_A_PARAMETER * settings.n_parameters("positional"))
                 found = self.best["weighted"]
                 self._offer(replace(found.network, architecture="positional"), found)
@@ -167,7 +172,7 @@ class Search:
     def _simplify(self, found: Candidate, name: Architecture) -> None:
         """Try the nearest simpler network, if it starts out well enough to matter."""
         held = self.best.get(name)
-        if not self.settings.allows(name) or (held and held.noise <= found.noise):
+        if not self.space.allows(name) or (held and held.noise <= found.noise):
             return
         network = repair.simplified(self.space, found.network, name)
         if held is None:
@@ -202,7 +207,7 @@ class Search:
         # been reached twice: by moments and by descent, or by two descents.
         if not (effort.stalls or _stayed_near_start(leader)):
             return False
-        if "weighted" not in self.best and self.settings.allows("positional"):
+        if "weighted" not in self.best and self.space.allows("positional"):
             if depends_on_position(self.space, leader.network, effort.rng):
                 return False
         return not lacks_fit(self.space, leader, effort.rng)

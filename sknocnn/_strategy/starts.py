@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from .._data.rows import Block
 from .._network import Network, make_network
 from .._start.directions import tensor_directions
 from .._start.moments import Moments
@@ -38,7 +39,10 @@ class Starts:
 
         network = space.network(architecture, kernels)
         if settings.init == "tensor":
-            return fit_outputs(network, space.block(network))
+            block = space.block(network)
+            if self.n_rows > 1.5 * len(block.y):
+                block = frame.convert(self._rows, space.dtype)
+            return fit_outputs(network, block)
         if architecture == "plain":
             return network
         return fit_weights(network, space.block(network))
@@ -65,6 +69,10 @@ class Starts:
         options = (network, replace(network, kernels=centred))
         return min((fit_weights(n, space.block(n)) for n in options), key=space.loss)
 
+    @property
+    def _rows(self) -> Block:
+        return self.space.sample.block.take(slice(self.n_rows))
+
     @cached_property
     def _directions(self) -> Array:
         """In the centred frame, without its bias."""
@@ -72,7 +80,7 @@ class Starts:
         frame = space.frames[True]
         if not frame.live.any():
             return np.empty((0, len(frame.live)))
-        block = space.sample.block.take(slice(self.n_rows))
+        block = self._rows
         weight = block.weights() / block.weights().sum()
         moments = Moments(frame.columns(block.X), frame.target(block.y), weight)
         rng = np.random.default_rng(self.seed)

@@ -88,12 +88,19 @@ def _update(
     fit: Fit, rows: Rows, weight: float, squares: float, settings: Settings
 ) -> Fit:
     model = _with_new_directions(fit.model, rows)
-    network, frame, ridge = model.network, model.frame, replace(model.ridge)
+    network, frame = model.network, model.frame
+    # The past is taken to be at its minimum under a fixed ridge. Any pull left over
+    # would move the network along a symmetry, where its quadratic does not hold.
+    ridge = replace(model.ridge, adaptive=False)
+    pull = ridge.strengths * network.parameters() / model.n_rows
+    past = model.local._replace(gradient=-pull)
     total = model.total_weight + weight
     share = weight / total
     n_rows = 1 / ((1 - share) ** 2 / model.n_rows + squares / total / total)
+    # The ridge weighs against the past as before, whatever this batch's weights are.
+    ridge.alpha *= (1 - share) * n_rows / model.n_rows
     batch = ExactObjective(network, rows, n_rows, frame)
-    objective = _PastAndBatch(model.local, network.parameters(), batch, share, n_rows)
+    objective = _PastAndBatch(past, network.parameters(), batch, share, n_rows)
     settings.monitor.begin("all rows")
     descent = minimise(
         objective,

@@ -12,6 +12,7 @@ from .diagnostics import (
     chi_squared_limit,
     depends_on_position,
     earns_its_parameters,
+    is_scaler_artefact,
     with_free_outputs,
 )
 from .finish import finish, pass_precision
@@ -32,7 +33,8 @@ def upgraded(
     if richer is None:
         return candidate
     trial = finish(space.descend(richer, candidate.ridge, brief=True), space, rows)
-    if not earns_its_parameters(trial, candidate):
+    is_artefact = is_scaler_artefact(space, trial, candidate)
+    if is_artefact or not earns_its_parameters(trial, candidate):
         return candidate
     return upgraded(replace(trial, start=candidate.start), space, rows, seed)
 

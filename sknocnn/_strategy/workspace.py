@@ -77,7 +77,17 @@ class Workspace:
         self.n_rows = effective_rows(self.raw)
         self.is_whole = sample.is_whole and size == len(sample)
         hidden = size * settings.layout.n_patches * settings.n_kernels
-        self.dtype: Any = np.float32 if hidden > _SINGLE_PRECISION_FROM else np.float64
+        # The plain model has no intercept and may have no scale to absorb y's units.
+        spread = frames[False].y_scale
+        sizes = [
+            abs(statistics.y_mean) / spread,
+            0 if settings.activation.degree else 1 / spread,
+        ]
+        self.suits_plain = max(sizes) < 1e6
+        is_single = hidden > _SINGLE_PRECISION_FROM and (
+            self.suits_plain or settings.architecture != "plain"
+        )
+        self.dtype: Any = np.float32 if is_single else np.float64
         self.work = 0.0  # Roughly in seconds, but counted, so that fits are repeatable.
         self._blocks: dict[bool, Block] = {}
 
@@ -90,6 +100,12 @@ class Workspace:
         other = copy(self)
         other.settings = replace(self.settings, n_kernels=n_kernels)
         return other
+
+    def allows(self, architecture: Architecture) -> bool:
+        """Whether the user allows it, and the units of y leave it a chance."""
+        if architecture == "plain" and self.settings.architecture is None:
+            return self.suits_plain
+        return self.settings.allows(architecture)
 
     def frame(self, network: Network) -> Frame:
         return self.frames[network.kernels.shape[1] > self.settings.layout.patch_size]
