@@ -154,7 +154,9 @@ def scipy_least_squares(X, y, start, activation, clock):
 
 PEERS = {
     "PyTorch Adam": [
-        adam(n_steps, rate) for n_steps in (500, 2000, 8000) for rate in (0.03, 0.01)
+        adam(n_steps, rate)
+        for n_steps in (500, 2000, 8000)
+        for rate in (0.1, 0.03, 0.01)
     ],
     "PyTorch L-BFGS": [torch_lbfgs],
     "JAX L-BFGS-B": [jax_lbfgs],

@@ -14,8 +14,9 @@ from .threads import map_reduce
 
 T = TypeVar("T")
 
-_BLOCK_ELEMENTS = 130_000  # Keeps a block and its temporaries in cache.
+_BLOCK_ELEMENTS = 200_000  # Keeps a block and its temporaries in cache.
 _BLOCKS_A_TASK = 4
+UNREAD = -1
 
 
 class Block(NamedTuple):
@@ -53,7 +54,8 @@ class Rows(ABC):
     """A data set that is only ever touched one block at a time.
 
     `width` is the number of values that the function holds for each row, where
-    that exceeds the row's own length. It sets the size of a block.
+    that exceeds the row's own length. It sets the size of a block. `UNREAD` says
+    that the function only picks rows out of X, so that blocks can be long.
     """
 
     @abstractmethod
@@ -125,7 +127,9 @@ class ArrayRows(Rows):
         return ArrayRows(self.data.take(slice(first, None, step)))
 
     def _block_size(self, width: int) -> int:
-        width = max(width, prod(self.data.X.shape[1:]), 1)
+        if width != UNREAD:
+            width = max(width, prod(self.data.X.shape[1:]))
+        width = max(width, 1)
         # A Gram matrix needs a few hundred rows to be worth its accumulation.
         most = max(_BLOCK_ELEMENTS // width, min(400, 16 * _BLOCK_ELEMENTS // width), 1)
         n_blocks = -(-len(self) // most)

@@ -13,7 +13,7 @@ import numpy as np
 
 from .._typing import Array
 from .checks import require_finite, require_weights
-from .rows import Block, Rows, join
+from .rows import UNREAD, Block, Rows, join
 
 _WINDINGS = 10_007.3  # How often the keys wrap around over a column's range.
 _GOLDEN = 0.6180339887498949
@@ -64,7 +64,7 @@ def draw_sample(rows: Rows, size: int, rng: np.random.Generator) -> Sample:
             (count,) = source.reduce(partial(_count, chosen))
             # Tied keys are drawn or missed together, which shows in these counts.
             if abs(count - size) < 0.1 * size:
-                block = _gather(rows, chosen)
+                block = _gather(rows, chosen, 0 if source is rows else UNREAD)
                 if len(np.unique(key(block))) > size / 8:
                     break
         else:
@@ -77,7 +77,8 @@ def draw_sample(rows: Rows, size: int, rng: np.random.Generator) -> Sample:
 
 
 def collect(rows: Rows) -> Block:
-    """A copy of all rows of positive weight."""
+    """A copy of all rows of positive weight. Checks all values."""
+    rows.reduce(_weight_sums)
     return _gather(rows, _live)
 
 
@@ -152,26 +153,26 @@ def _count(chosen: Key, block: Block) -> tuple[int]:
 
 
 def _pick(chosen: Key, block: Block) -> tuple[list[Block]]:
-    picked = chosen(block)
-    if block.weight is not None:  # No later pass may see the rows left out.
-        require_finite(block.X[block.weight == 0], "X")
-    return ([block.take(picked)],)
+    return ([block.take(np.flatnonzero(chosen(block)))],)
 
 
-def _gather(rows: Rows, chosen: Key) -> Block:
-    return join(*rows.reduce(partial(_pick, chosen))[0])
+def _gather(rows: Rows, chosen: Key, width: int = 0) -> Block:
+    parts = rows.reduce(partial(_pick, chosen), width=width)[0]
+    return join(*parts) if len(parts) > 1 else parts[0]
 
 
 def _canonical(block: Block, rng: np.random.Generator) -> Block:
     """Sort the rows, merge repeats into weights, and shuffle them reproducibly."""
     order = np.argsort(block.y)
-    weight = block.weights()[order]
-    if (np.diff(block.y[order]) == 0).any():
-        order = np.lexsort((*block.X.T, block.y))
-        X, y = block.X[order], block.y[order]
-        is_new = np.r_[True, (y[1:] != y[:-1]) | (X[1:] != X[:-1]).any(axis=1)]
-        weight = np.add.reduceat(block.weights()[order], np.flatnonzero(is_new))
-        order = order[is_new]
-    shuffle = rng.permutation(len(order))
-    order, weight = order[shuffle], weight[shuffle]
-    return Block(block.X[order], block.y[order], weight if np.ptp(weight) else None)
+    is_new = np.r_[True, np.diff(block.y[order]) != 0]
+    tied = np.flatnonzero(~is_new | np.r_[~is_new[1:], False])
+    if len(tied):
+        rows = order[tied]
+        order[tied] = rows = rows[np.lexsort((*block.X[rows].T, block.y[rows]))]
+        X = block.X[rows]
+        is_new[tied[1:]] |= (X[1:] != X[:-1]).any(axis=1)
+    weight = np.add.reduceat(block.weights()[order], np.flatnonzero(is_new))
+    shuffle = rng.permutation(len(weight))
+    order, weight = order[is_new][shuffle], weight[shuffle]
+    weights = weight / weight.mean() if np.ptp(weight) else None
+    return Block(block.X[order], block.y[order], weights)

@@ -56,6 +56,8 @@ def map_reduce(
     function: Callable[[Any], T], items: Sequence[Any], combine: Callable[[T, T], T]
 ) -> T:
     """Map in threads, and combine in order, so that sums ignore the thread count."""
+    if len(items) == 1:
+        return function(items[0])
     context = copy_context()  # Carries NumPy's error state into the threads.
     with serial_blas() as pool:
         mapper = pool.map if pool else map

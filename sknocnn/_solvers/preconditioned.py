@@ -63,7 +63,7 @@ def minimise(
             damping = max(damping / 100, least_damping)
             continue
         has_steps = len(losses) < max_iter
-        is_reliable = abs(accuracy - 1) < 0.1 and promise < 0.01 * local.loss
+        is_reliable = abs(accuracy - 1) < 0.25 and promise < 0.01 * local.loss
         # The next promise should shrink by as much as this one did.
         is_last = promise <= enough or (
             extrapolate and is_reliable and promise**2 < enough * last_promise

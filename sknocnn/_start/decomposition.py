@@ -34,7 +34,7 @@ def decompose(flat: Array, size: int, order: int, rng: np.random.Generator) -> A
         return np.eye(size)
     slices /= norm
 
-    directions, mixture, misfit = _diagonalise(slices, rng)
+    directions, mixture = _diagonalise(slices, rng)
     if size > 2:  # Two slices are a pencil, which is diagonalised exactly.
         # TensorLy's backend is per thread: one of our own leaves the caller's alone.
         with ThreadPoolExecutor(1) as thread:
@@ -42,7 +42,7 @@ def decompose(flat: Array, size: int, order: int, rng: np.random.Generator) -> A
     return directions.T
 
 
-def _diagonalise(slices: Array, rng: np.random.Generator) -> tuple[Array, Array, float]:
+def _diagonalise(slices: Array, rng: np.random.Generator) -> tuple[Array, Array]:
     """Jennrich's algorithm on several random pencils; the best fit is kept."""
     size = len(slices)
     first, second = np.tensordot(rng.standard_normal((2, _PENCILS, size)), slices, 1)
@@ -55,7 +55,7 @@ def _diagonalise(slices: Array, rng: np.random.Generator) -> tuple[Array, Array,
     mixtures = np.linalg.solve(overlap + 1e6 * jitter, loadings)
     explained = (mixtures * loadings).sum(axis=(1, 2))
     best = explained.argmax()
-    return vectors[best], mixtures[best].T, 1 - explained[best]
+    return vectors[best], mixtures[best].T
 
 
 def _refine(slices: Array, directions: Array, mixture: Array) -> Array:

@@ -44,16 +44,12 @@ def _odd_span(moments: Moments, rank: int, rng: np.random.Generator) -> Array:
     # M_1 lies in the span, so it is the best single vector to contract with.
     first = moments.first()
     first = first / (np.linalg.norm(first) + 1e-30)
-    n_probes = max(1, min(size, 2 * rank, 400 // size))
+    n_probes = min(size, 2 + rank // 2)
     probes = np.column_stack([first, rng.standard_normal((size, n_probes - 1))])
-    probes = np.linalg.qr(probes)[0]
-    unfolding = moments.third(
-        error, np.tile(np.eye(size), n_probes), np.repeat(probes, size, axis=1)
-    )
+    unfolding = moments.sliced(error, np.linalg.qr(probes)[0])
     for width in (min(rank + 2, size), rank):
-        span = _leading(unfolding, width)
         left, right = pairs(width)
-        unfolding = moments.third(error, span[:, left], span[:, right])
+        unfolding = moments.contracted(error, _leading(unfolding, width))
         unfolding *= np.where(left == right, 1, np.sqrt(2))
     return _leading(unfolding, rank)
 

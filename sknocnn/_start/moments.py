@@ -9,11 +9,14 @@ Patches are held as columns, shaped (size, n_rows · n_patches), so that product
 of coordinates run along memory.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from operator import add
 
 import numpy as np
 
+from .._data.threads import map_reduce
 from .._linalg import least_squares
 from .._typing import Array
 
@@ -59,45 +62,69 @@ class Moments:
         sampling noise, without forming a regression on size² features.
         """
         error = self.residual(1)
-        matrix = direction = gradient = self._outer(error)
-        matrix = 0 * matrix
+        direction = gradient = self._sum(_outer, error)
+        matrix = np.zeros_like(gradient)
         for remaining in reversed(range(n_steps)):
-            image = direction.astype(self.columns.dtype) @ self.columns
-            change = self._pool(np.einsum("kn,kn->n", image, self.columns))
-            change = change - self.weight @ change
+            change = self._quadratic(direction)
+            change -= self.weight @ change
             size = np.vdot(gradient, gradient)
             length = size / (self.weight @ change**2 + 1e-300)
-            matrix = matrix + length * direction
+            matrix += length * direction
             if remaining:
                 error = error - length * change
-                gradient = self._outer(error)
+                gradient = self._sum(_outer, error)
                 turn = np.vdot(gradient, gradient) / (size + 1e-300)
                 direction = gradient + turn * direction
         return matrix
 
-    def third(self, error: Array, left: Array, right: Array) -> Array:
-        """M_3 with two modes contracted: column c is M_3(·, left[:, c], right[:, c])."""
-        dtype, pull = self.columns.dtype, self._pull(error)
-        left, right = left.T.astype(dtype), right.T.astype(dtype)
-        result = np.zeros((len(self.columns), len(left)))
-        for part in self._chunks(len(left)):
-            columns = self.columns[:, part]
-            result += (columns * pull[part]) @ ((left @ columns) * (right @ columns)).T
-        return result
+    def sliced(self, error: Array, probes: Array) -> Array:
+        """The matrices M_3(·, ·, v) for the columns v of `probes`, side by side."""
+
+        def moment(columns: Array, pull: Array) -> Array:
+            pulls = probes.T.astype(columns.dtype) @ columns * pull
+            return np.hstack([_outer(columns, row) for row in pulls])
+
+        return self._sum(moment, error)
+
+    def contracted(self, error: Array, span: Array) -> Array:
+        """M_3(·, u, v), with a column for each pair of columns u, v of `span`."""
+
+        def moment(columns: Array, pull: Array) -> Array:
+            inner = span.T.astype(columns.dtype) @ columns
+            return (columns * pull).dot(_products(inner).T)
+
+        return self._sum(moment, error, span.shape[1] ** 2 // 2)
 
     def paired(self, error: Array, order: int) -> Array:
         """M_3 or M_4, flattened so that each column stands for a pair of modes."""
-        left, right = pairs(len(self.columns))
-        pull, result = self._pull(error), 0.0
-        for part in self._chunks(len(left)):
-            columns = self.columns[:, part]
-            products = columns[left] * columns[right]
-            rest = columns if order == 3 else products
-            result = result + ((rest * pull[part]) @ products.T).astype(float)
-        return np.asarray(result)
 
-    def _outer(self, error: Array) -> Array:
-        return ((self.columns * self._pull(error)) @ self.columns.T).astype(float)
+        def moment(columns: Array, pull: Array) -> Array:
+            products = _products(columns)
+            return ((columns if order == 3 else products) * pull).dot(products.T)
+
+        return self._sum(moment, error, len(self.columns) ** 2 // 2)
+
+    def _quadratic(self, matrix: Array) -> Array:
+        """Each row's sum of xᵀ·matrix·x over its patches x."""
+        matrix = matrix.astype(self.columns.dtype)
+
+        def forms(part: slice) -> list[Array]:
+            columns = self.columns[:, part]
+            return [np.einsum("kn,kn->n", matrix @ columns, columns)]
+
+        values = np.concatenate(map_reduce(forms, self._chunks(0), add))
+        return self._pool(values).astype(float)
+
+    def _sum(
+        self, moment: Callable[[Array, Array], Array], error: Array, height: int = 0
+    ) -> Array:
+        """Sum a moment of `error` over chunks; it holds `height` values a patch."""
+        pull = self._pull(error)
+        return map_reduce(
+            lambda part: moment(self.columns[:, part], pull[part]).astype(float),
+            self._chunks(height),
+            add,
+        )
 
     def _pull(self, error: Array) -> Array:
         """Each patch's weight in a moment of `error`."""
@@ -110,8 +137,17 @@ class Moments:
         return sums.reshape(*values.shape[:-1], -1)
 
     def _chunks(self, height: int) -> list[slice]:
-        size = max(_CHUNK_ELEMENTS // height, 1024)
+        size = max(_CHUNK_ELEMENTS // max(height, len(self.columns)), 1024)
         return [slice(i, i + size) for i in range(0, self.columns.shape[1], size)]
+
+
+def _outer(columns: Array, pull: Array) -> Array:
+    return (columns * pull) @ columns.T
+
+
+def _products(columns: Array) -> Array:
+    left, right = pairs(len(columns))
+    return columns[left] * columns[right]
 
 
 @cache

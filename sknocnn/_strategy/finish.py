@@ -67,6 +67,9 @@ def finish(candidate: Candidate, space: Workspace, rows: Rows) -> Candidate:
         return _continue(candidate, replace(sampled, dtype=np.float64), settings, tol)
 
     settings.monitor.begin("subsample")
+    # Few rows make a rough loss, which called for damping that more rows will not.
+    damping = min(candidate.descent.damping, 1e-3)
+    candidate = replace(candidate, descent=replace(candidate.descent, damping=damping))
     if candidate.is_exact:
         # More rows would teach nothing: polish on a few, and confirm on all.
         sampled = replace(sampled, rows=ArrayRows(space.raw), n_rows=space.n_rows)

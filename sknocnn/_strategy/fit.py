@@ -20,7 +20,7 @@ from .starts import Starts
 from .upgrade import upgraded
 from .workspace import Candidate, Workspace
 
-_SAMPLE_ELEMENTS = 4_000_000
+_SAMPLE_ELEMENTS = 6_000_000
 _PLANNED_KERNELS = 16  # The subsample is sized for this many when they are counted.
 
 

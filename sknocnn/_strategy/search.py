@@ -204,8 +204,8 @@ class Search:
             return False
         effort = self._effort(name)
         # Tests on the residual can miss a weak kernel. So the minimum must also have
-        # been reached twice: by moments and by descent, or by two descents.
-        if not (effort.stalls or _stayed_near_start(leader)):
+        # been reached twice: by moments and by descent, or by further descents.
+        if not (effort.stalls >= 2 or _stayed_near_start(leader)):
             return False
         if "weighted" not in self.best and self.space.allows("positional"):
             if depends_on_position(self.space, leader.network, effort.rng):

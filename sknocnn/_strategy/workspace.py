@@ -185,7 +185,8 @@ class Workspace:
             network.parameters(),
             ridge,
             max_iter=settings.steps(_BRIEF_STEPS if brief else _SEARCH_STEPS),
-            tol=max(settings.tol, _SEARCH_TOL),
+            # Precision on a subsample would be lost on the way to all rows.
+            tol=max(settings.tol, _SEARCH_TOL * (1 if self.is_whole else 3)),
             observe=settings.observer(network, frame),
         )
         if np.isfinite(descent.local.curvature.trace()):
