@@ -298,7 +298,8 @@ class NonOverlappingCNNRegressor(
         return self.n_kernels_
 
     def _query(self, X: Any) -> Rows:
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():  # The full check outlasts a small predict.
+            check_is_fitted(self)
         return query_rows(self, X)
 
     def _train(self, X: Any, y: Any, weight: Any, train: Training, reset: bool) -> Self:

@@ -56,6 +56,8 @@ def _features(estimator: Any, X: Any, reset: bool) -> Array:
             "Sparse X is not supported, since patches are dense. Use X.toarray()."
         )
     array = X
+    if not reset and _is_clean(X, 2) and _is_expected(estimator, X):
+        return np.asarray(X)
     if not _is_clean(X, 2):
         if hasattr(X, "columns"):  # Names first: a wrong column explains the rest.
             validate_data(estimator, X, reset=reset, skip_check_array=True)
@@ -98,6 +100,11 @@ def _is_clean(data: Any, ndim: int) -> bool:
         and data.dtype.kind in "biuf"
         and data.size > 0
     )
+
+
+def _is_expected(estimator: Any, X: Array) -> bool:
+    is_named = hasattr(estimator, "feature_names_in_")
+    return X.shape[1] == estimator.n_features_in_ and not is_named
 
 
 def _numeric(data: Any, name: str, **options: Any) -> Array:

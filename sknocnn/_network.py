@@ -95,7 +95,9 @@ class Network:
             require_finite(patches, "X")
         z = z.reshape(n_rows, self.width)
         if self.kernels.shape[1] > size:
-            z += np.tile(self.kernels[:, size].astype(z.dtype), n_patches)
+            z += (
+                self.kernels[None, :, size].astype(z.dtype).repeat(n_patches, 0).ravel()
+            )
         return z
 
     def hidden(self, patches: Array, check: bool = False) -> Array:
@@ -198,7 +200,7 @@ def make_network(
     architecture: Architecture = "plain",
 ) -> Network:
     """A network from output weights shaped (n_patches, n_kernels)."""
-    weights = output_weights.mean(axis=0)
+    weights = output_weights.sum(axis=0) / len(output_weights)
     deviations = output_weights - weights
     return Network(architecture, activation, kernels, weights, deviations, intercept)
 

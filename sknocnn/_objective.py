@@ -78,6 +78,25 @@ def mean_gradient(
     return float(loss / total), np.concatenate([kernels.ravel(), gradient[size:]])
 
 
+def _change_sums(
+    before: Network, after: Network, layout: Layout, block: Block
+) -> tuple[float, float]:
+    patches, weight = layout.patches(block.X), block.weights()
+    change = after.output(after.hidden(patches)) - before.output(before.hidden(patches))
+    return weight.sum(), weight @ change**2
+
+
+def mean_square_change(
+    before: Network, after: Network, frame: Frame, rows: Rows
+) -> float:
+    """How far apart two networks' predictions are on raw rows."""
+    raw = map(frame.raw_network, (before, after))
+    total, change = rows.reduce(
+        partial(_change_sums, *raw, frame.layout), width=after.width
+    )
+    return float(change / total)
+
+
 @dataclass
 class ExactObjective:
     """Loss, gradient and curvature, all from the same rows.
@@ -101,5 +120,5 @@ class ExactObjective:
         sums = partial(gauss_newton_sums, network, self.frame, dtype=self.dtype)
         return mean_local(*self.rows.reduce(sums, width=network.width))
 
-    def sharpen(self) -> bool:
+    def sharpen(self, parameters: Array, step: Array) -> bool:
         return False

@@ -35,6 +35,7 @@ class Ridge:
     profile: Array
     determined: Array  # How far the data, not the prior, fix each parameter: 0 to 1.
     network: Network  # Only its shape and architecture matter.
+    caution: float  # The ratio of alpha to what the evidence rule gives.
     n_adaptations: int = 0
 
     @property
@@ -73,7 +74,7 @@ class Ridge:
         count = self.determined @ (self.profile > 0) + 1e-3
         size = self.profile @ parameters**2 + 1e-30
         target = self.noise(local.loss, n_rows) * count / size
-        target *= 1 if is_plain else _CAUTION
+        target *= self.caution
         # Raised gradually: a ridge to match an early residual would crush the fit.
         most = 2 * self.alpha + 1e-3 * target if is_young else self.alpha
         self.alpha = float(min(target, most, 1e6 * n_rows))
@@ -89,7 +90,8 @@ class Ridge:
 
 def make_ridge(network: Network, alpha: float, adaptive: bool) -> Ridge:
     profile = _profile(network, np.ones(network.kernels.shape[1]))
-    return Ridge(alpha, adaptive, profile, np.ones(len(profile)), network)
+    caution = 1.0 if network.architecture == "plain" else _CAUTION
+    return Ridge(alpha, adaptive, profile, np.ones(len(profile)), network, caution)
 
 
 def _profile(network: Network, directions: Array) -> Array:

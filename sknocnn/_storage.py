@@ -24,7 +24,7 @@ FORMAT = 1
 
 _FRAME = ("centre", "directions", "live", "has_bias", "y_centre", "y_scale")
 _NETWORK = ("architecture", "kernels", "weights", "deviations", "intercept", "gain")
-_RIDGE = ("alpha", "adaptive", "profile", "determined", "n_adaptations")
+_RIDGE = ("alpha", "adaptive", "profile", "determined", "caution")
 _MODEL = ("n_rows", "total_weight", "importance", "bend")
 
 

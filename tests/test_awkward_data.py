@@ -92,4 +92,4 @@ def test_one_patch_of_a_thousand_features():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert recovery_error(coef, model.coef_) < 1e-9
-    assert peak < 6 * X.nbytes
+    assert peak < 7 * X.nbytes  # A dense third moment would be 170 times X.

@@ -5,6 +5,7 @@ combined there too. Nothing is persisted, so a lost worker's share is recomputed
 """
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any, TypeVar
@@ -40,7 +41,7 @@ class DaskRows(Rows):
         parts = [dask.delayed(_reduce_chunk)(job, *chunk) for chunk in self._chunks]
         while len(parts) > 1:
             parts = [
-                dask.delayed(reduce)(combine, parts[i : i + _FAN_IN])
+                dask.delayed(_merge)(combine, parts[i : i + _FAN_IN])
                 for i in range(0, len(parts), _FAN_IN)
             ]
         return parts[0].compute()
@@ -93,6 +94,11 @@ def _reduce_chunk(
     rows = ArrayRows(Block(X, y, weight, start), threaded=False)
     with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
         return rows.reduce(job.function, job.combine, job.width)
+
+
+def _merge(combine: Any, parts: list[Any]) -> Any:
+    # `combine` may write to its first argument, and a task must not alter its input.
+    return reduce(combine, parts[1:], deepcopy(parts[0]))
 
 
 def _map_chunk(X: Array, job: _Job, n_outputs: int) -> Array:

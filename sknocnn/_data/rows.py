@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from math import prod
+from operator import iadd
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -46,8 +47,8 @@ def join(*blocks: Block) -> Block:
 
 
 def add(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Add two tuples entry by entry."""
-    return tuple(a + b for a, b in zip(left, right, strict=True))
+    """Add two tuples entry by entry, into the arrays of the first."""
+    return tuple(iadd(a, b) for a, b in zip(left, right, strict=True))
 
 
 class Rows(ABC):

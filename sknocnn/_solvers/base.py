@@ -30,8 +30,8 @@ class Objective(Protocol):
 
     def evaluate(self, parameters: Array) -> Local: ...
 
-    def sharpen(self) -> bool:
-        """Make the curvature more exact from now on. False if it cannot be."""
+    def sharpen(self, parameters: Array, step: Array) -> bool:
+        """A step fell short. If the curvature was at fault, mend it, and say so."""
 
 
 class Penalty(Protocol):

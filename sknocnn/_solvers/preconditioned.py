@@ -6,8 +6,8 @@ from .._linalg import cholesky, solve
 from .._typing import Array
 from .base import Descent, Local, Objective, Observer, Penalty
 
-_PATIENCE = 50
-_NEGLIGIBLE_LOSS = 1e-5  # For a target of unit variance.
+# For a target of unit variance: below this loss, failing to halve it in so many steps.
+_CREEPING = ((1e-5, 50), (1e-9, 10))
 
 
 def minimise(
@@ -17,13 +17,15 @@ def minimise(
     *,
     max_iter: int,
     tol: float,
+    valley_tol: float = 0.0,
     damping: float = 1e-2,
     extrapolate: bool = False,
     observe: Observer | None = None,
 ) -> Descent:
     """Descend until less than `tol` times the loss is left to gain.
 
-    `damping` is the first step's, relative to the mean curvature. With
+    `valley_tol` takes its place in a curved valley, where steps must be damped and
+    the parameters are loosely determined anyway. `damping` is the first step's, relative to the mean curvature. With
     `extrapolate`, what is left to gain is judged from how fast the steps shrink,
     which saves a pass where passes are dear.
     """
@@ -32,7 +34,8 @@ def minimise(
     least_damping = 30 * float(np.finfo(local.curvature.dtype).eps)
     growth, accuracy, last_promise = 3.0, 1.0, 0.0
     good_steps = 3  # In a row; the first damping is a guess, which none has justified.
-    damping, moved = max(damping, least_damping), True
+    damping = first_damping = max(damping, least_damping)
+    moved, has_missed = True, False
 
     def finish(converged: bool) -> Descent:
         return Descent(parameters, local, losses, converged, damping)
@@ -56,7 +59,8 @@ def minimise(
         held_back = damping * scale * float(step @ step) / 2
         promise = held_back - float(gradient @ step) / 2
 
-        enough = tol * local.loss + objective.floor
+        in_valley = has_missed and held_back > 0.1 * promise
+        enough = max(tol, valley_tol * in_valley) * local.loss + objective.floor
         # A small step proves nothing if needless damping is what made it small.
         is_damped = good_steps >= 3 and held_back > 0.1 * promise > 0
         if promise <= enough and is_damped and damping > least_damping:
@@ -95,17 +99,19 @@ def minimise(
             # Below this, more damping would barely shorten the step that failed.
             bites = 0.2 * promise / (scale * float(step @ step))
             damping, growth = max(damping * growth, bites), 2 * growth
-        if accuracy < 0.25 and objective.sharpen():
-            local, moved = objective.evaluate(parameters), True
+        if accuracy < 0.25:
+            has_missed = True
+            if objective.sharpen(parameters, step):
+                local, moved = objective.evaluate(parameters), True
+                damping, has_missed = first_damping, False
     return finish(True)
 
 
 def _is_creeping(losses: list[float]) -> bool:
     """Whether a negligible loss is only inching toward a minimum at infinity."""
-    return (
-        len(losses) > _PATIENCE
-        and losses[-1] < _NEGLIGIBLE_LOSS
-        and losses[-1] > losses[-1 - _PATIENCE] / 2
+    return any(
+        len(losses) > steps and losses[-1 - steps] / 2 < losses[-1] < negligible
+        for negligible, steps in _CREEPING
     )
 
 

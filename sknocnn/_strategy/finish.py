@@ -8,20 +8,23 @@ import numpy as np
 from .._data.rows import ArrayRows, Rows
 from .._data.sampling import effective_rows
 from .._frame import Frame
-from .._objective import ExactObjective, mean_gradient
+from .._objective import ExactObjective, mean_gradient, mean_square_change
 from .._solvers.base import Local, Objective
 from .._solvers.preconditioned import minimise
 from .._typing import Array
 from .settings import Settings
 from .workspace import Candidate, Workspace
 
+_CHEAP_ELEMENTS = 4_000_000
+
 
 @dataclass
 class SubsampledCurvature:
     """Loss and gradient from all rows, with the Gauss-Newton matrix of a subsample.
 
-    The matrix is renewed only after a long move. If steps keep falling short of its
-    promise, the subsample has missed something, and all rows are used instead.
+    The matrix is renewed only after a long move. If a failed step moves the
+    predictions on all rows much more than on the subsample, that has missed something,
+    such as a rare feature, and all rows are used instead.
     """
 
     exact: ExactObjective
@@ -33,10 +36,10 @@ class SubsampledCurvature:
 
     def __post_init__(self) -> None:
         self.n_rows, self.floor = self.exact.n_rows, self.exact.floor
-        self._misses = 0
+        self._misses, self._is_exact = 0, False
 
     def evaluate(self, parameters: Array) -> Local:
-        if self._misses >= 2:
+        if self._is_exact:
             return self.exact.evaluate(parameters)
         network = self.exact.network.with_parameters(parameters)
         loss, gradient = mean_gradient(network, self.frame, self.exact.rows, self.dtype)
@@ -45,9 +48,17 @@ class SubsampledCurvature:
             self.curvature = self.sampled.evaluate(parameters).curvature
         return Local(loss, gradient, self.curvature)
 
-    def sharpen(self) -> bool:
+    def sharpen(self, parameters: Array, step: Array) -> bool:
         self._misses += 1
-        return self._misses == 2
+        if self._is_exact or self._misses not in (1, 3):
+            return False
+        ends = [self.exact.network.with_parameters(parameters + s) for s in (0, step)]
+        on_all, on_sample = (
+            mean_square_change(ends[0], ends[1], self.frame, objective.rows)
+            for objective in (self.exact, self.sampled)
+        )
+        self._is_exact = on_all > 1.5 * on_sample
+        return self._is_exact
 
 
 def finish(candidate: Candidate, space: Workspace, rows: Rows) -> Candidate:
@@ -62,13 +73,21 @@ def finish(candidate: Candidate, space: Workspace, rows: Rows) -> Candidate:
     )
     size = len(candidate.descent.parameters)
     tol = settings.tolerance(size, sample.n_total)
+    if _is_identified(candidate):
+        # The kernels are the result here: aim at least squares itself, and more
+        # closely where passes are cheap.
+        candidate = replace(candidate, ridge=replace(candidate.ridge, caution=0.05))
+        if len(rows) * sample.block.X.shape[1] < _CHEAP_ELEMENTS:
+            tol /= 20
     if sample.is_whole:
         settings.monitor.begin("all rows")
         return _continue(candidate, replace(sampled, dtype=np.float64), settings, tol)
 
     settings.monitor.begin("subsample")
     # Few rows make a rough loss, which called for damping that more rows will not.
-    damping = min(candidate.descent.damping, 1e-3)
+    damping = min(
+        candidate.descent.damping, 1e-5 if _is_identified(candidate) else 1e-3
+    )
     candidate = replace(candidate, descent=replace(candidate.descent, damping=damping))
     if candidate.is_exact:
         # More rows would teach nothing: polish on a few, and confirm on all.
@@ -100,12 +119,14 @@ def _continue(
 ) -> Candidate:
     network, ridge = candidate.network, replace(candidate.ridge)
     earlier = candidate.descent.losses
+    valley_tol = settings.tolerance(len(ridge.profile), objective.n_rows, True)
     descent = minimise(
         objective,
         network.parameters(),
         ridge,
         max_iter=settings.steps(settings.max_iter - len(earlier)),
         tol=tol,
+        valley_tol=0 if _is_identified(candidate) else valley_tol,
         damping=candidate.descent.damping,
         extrapolate=extrapolate,
         observe=settings.observer(network, candidate.frame),
@@ -123,6 +144,11 @@ def _continue(
         descent=replace(descent, losses=losses),
         n_rows=objective.n_rows,
     )
+
+
+def _is_identified(candidate: Candidate) -> bool:
+    """Whether this is the paper's model, and the data leave the ridge little to do."""
+    return candidate.architecture == "plain" and candidate.ridge.determined.mean() > 0.8
 
 
 def pass_precision(candidate: Candidate) -> Any:

@@ -227,6 +227,8 @@ class Search:
             stalls, work = 40, 2.0
         else:
             stalls, work = 2, 0.2 * (is_narrow and is_determined)
+        if not is_promising:  # Nor start what would run far over.
+            work -= 10 * self.space.step_cost(2 * len(held.ridge.determined))
         return effort.stalls < stalls and effort.work < work
 
     def _repair(self, name: Architecture) -> bool:

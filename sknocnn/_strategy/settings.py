@@ -64,12 +64,16 @@ class Settings:
     def steps(self, wanted: int) -> int:
         return 0 if self.monitor.has_stopped else min(wanted, self.max_iter)
 
-    def tolerance(self, n_parameters: int, n_rows: float) -> float:
+    def tolerance(
+        self, n_parameters: int, n_rows: float, in_valley: bool = False
+    ) -> float:
         """The share of the loss that may be left to gain on all rows.
 
-        With many rows a parameter, a fixed share would be many standard errors.
+        With many rows a parameter, a fixed share would be many standard errors. In a
+        flat valley only the predictions matter, and they need less.
         """
-        return self.tol * min(1, ROWS_A_PARAMETER * n_parameters / n_rows)
+        share = ROWS_A_PARAMETER * n_parameters / n_rows
+        return self.tol * min(1, (20 if in_valley else 1) * share)
 
     def observer(self, network: Network, frame: Frame) -> Observer | None:
         """Pass a solver's steps on to the monitor."""

@@ -80,7 +80,7 @@ class _PastAndBatch:
         pairs = zip(past, batch, strict=True)
         return Local(*(old + self.share * (new - old) for old, new in pairs))
 
-    def sharpen(self) -> bool:
+    def sharpen(self, parameters: Array, step: Array) -> bool:
         return False
 
 
@@ -107,7 +107,8 @@ def _update(
         network.parameters(),
         ridge,
         max_iter=settings.steps(settings.max_iter),
-        tol=settings.tolerance(len(model.local.gradient), n_rows),
+        tol=settings.tolerance(len(pull), n_rows),
+        valley_tol=settings.tolerance(len(pull), n_rows, in_valley=True),
         damping=1e-6,
         extrapolate=True,
         observe=settings.observer(network, frame),

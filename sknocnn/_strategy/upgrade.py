@@ -16,7 +16,7 @@ from .diagnostics import (
     with_free_outputs,
 )
 from .finish import finish, pass_precision
-from .workspace import Candidate, Workspace
+from .workspace import EXACT, Candidate, Workspace
 
 
 def upgraded(
@@ -25,7 +25,7 @@ def upgraded(
     """The candidate, or a richer one that fits all rows clearly better."""
     settings = space.settings
     is_open = settings.architecture is None and candidate.architecture != "positional"
-    if not is_open or space.is_whole or candidate.is_exact:
+    if not is_open or space.is_whole or candidate.noise < 100 * EXACT:
         return candidate
     if space.sample.is_whole:
         rows = ArrayRows(space.sample.block)

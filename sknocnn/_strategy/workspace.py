@@ -170,6 +170,11 @@ class Workspace:
         error = network.output(network.hidden(block.X)) - block.y
         return float(np.average(error**2, weights=block.weight)) / 2
 
+    def step_cost(self, size: int) -> float:
+        """The work of one step of descent on `size` parameters."""
+        a_row = size * (size + 12 * self.settings.layout.n_patches)
+        return 3e-4 + (len(self.raw.y) * a_row + size**3) / 4e10
+
     def descend(
         self,
         network: Network,
@@ -191,8 +196,6 @@ class Workspace:
         )
         if np.isfinite(descent.local.curvature.trace()):
             ridge.count(descent.local.curvature, self.n_rows)
-        size, count = len(descent.parameters), len(rows)
-        flops = count * size * (size + 12 * len(network.deviations)) + size**3
-        self.work += objective.n_evaluations * (3e-4 + flops / 4e10)
+        self.work += objective.n_evaluations * self.step_cost(len(descent.parameters))
         fitted = network.with_parameters(descent.parameters)
         return Candidate(fitted, frame, ridge, descent, self.n_rows, network)
