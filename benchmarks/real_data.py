@@ -31,7 +31,7 @@ def peers(n_features):
 
     mlp_grid = {
         "hidden_layer_sizes": [(32,), (128,)],
-        "alpha": [0.01, 0.3, 3, 30],
+        "alpha": [0.001, 0.1, 1, 10],
     }
     kernel_grid = [
         {"kernel": ["linear"]},
@@ -45,7 +45,7 @@ def peers(n_features):
         "RidgeCV": RidgeCV(np.logspace(-6, 4, 21)),
         "boosting": HistGradientBoostingRegressor(random_state=0),
         "MLP, grid of 8": search(
-            MLPRegressor(solver="lbfgs", random_state=0), mlp_grid
+            MLPRegressor(learning_rate_init=3e-3, random_state=0), mlp_grid
         ),
         "KernelRidge, grid of 13": search(KernelRidge(), kernel_grid),
     }
@@ -78,7 +78,12 @@ def main(folder):
     scores = {}
     for path in paths:
         data = np.load(path)
-        X, y, fold, size = data["X"], data["y"], data["fold"], int(data["kernel_size"])
+        X, y, fold, size = (
+            data["X"].astype(float),
+            data["y"].astype(float),
+            data["fold"],
+            int(data["kernel_size"]),
+        )
         print(f"\n{path.stem}: {len(X)} rows, {X.shape[1] // size} patches of {size}")
         ours = NonOverlappingCNNRegressor(kernel_size=size, random_state=0)
         for name, model in {"sknocnn": ours, **peers(X.shape[1])}.items():

@@ -25,7 +25,7 @@ def exact_curvature(
 ) -> tuple[Local, Array]:
     """One pass for the Gauss-Newton matrix and the Hessian's second-order blocks."""
     sums = partial(gauss_newton_sums, network, frame, with_bend=True)
-    *rest, bend = rows.reduce(sums, width=network.width)
+    *rest, bend = rows.reduce(sums, width=network.width + len(network.parameters()))
     return mean_local(*rest), bend / rest[0]
 
 
@@ -84,7 +84,7 @@ def standard_errors(model: Model) -> Array:
         unit = growth / (np.linalg.norm(growth, axis=0) + 1e-300)
         curvature += typical * unit @ unit.T
     root = invert_factor(jittered_cholesky(curvature, pooling + flat))
-    spread = root[:, : count * size].reshape(-1, count, size)
+    spread: Array = root[:, : count * size].reshape(-1, count, size)
     if growth is not None:
         spread = spread + (root @ growth)[:, :, None] * network.kernels
     spread = spread.reshape(-1, size) @ frame.to_user[:, : len(frame.centre)]

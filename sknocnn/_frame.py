@@ -63,7 +63,7 @@ class Frame:
         """Which entries of a user's kernel move along a direction without data."""
         size = np.abs(self.directions)
         size /= size.max(axis=1, keepdims=True)
-        return (size[:, ~self.live] > 1e-9).any(axis=1)
+        return size[:, ~self.live].max(axis=1, initial=0) > 1e-9
 
     def from_user(self, coef: Array, bias: Array | float = 0.0) -> Array:
         kernels = coef @ self.to_patch.T

@@ -109,7 +109,7 @@ def _is_expected(estimator: Any, X: Array) -> bool:
 
 def _numeric(data: Any, name: str, **options: Any) -> Array:
     if np.ma.isMaskedArray(data):
-        data = data.astype(float).filled(np.nan)
+        data = np.ma.filled(data.astype(float), np.nan)
     try:
         array = check_array(data, ensure_all_finite=False, input_name=name, **options)
         return array if array.dtype.kind in "biuf" else _as_float(array)

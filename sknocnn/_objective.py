@@ -90,10 +90,9 @@ def mean_square_change(
     before: Network, after: Network, frame: Frame, rows: Rows
 ) -> float:
     """How far apart two networks' predictions are on raw rows."""
-    raw = map(frame.raw_network, (before, after))
-    total, change = rows.reduce(
-        partial(_change_sums, *raw, frame.layout), width=after.width
-    )
+    before, after = frame.raw_network(before), frame.raw_network(after)
+    sums = partial(_change_sums, before, after, frame.layout)
+    total, change = rows.reduce(sums, width=after.width)
     return float(change / total)
 
 
@@ -118,7 +117,8 @@ class ExactObjective:
         self.n_evaluations += 1
         network = self.network.with_parameters(parameters)
         sums = partial(gauss_newton_sums, network, self.frame, dtype=self.dtype)
-        return mean_local(*self.rows.reduce(sums, width=network.width))
+        width = network.width + len(parameters)
+        return mean_local(*self.rows.reduce(sums, width=width))
 
     def sharpen(self, parameters: Array, step: Array) -> bool:
         return False

@@ -12,7 +12,7 @@ from ._typing import Array
 _BIAS = 0.1  # Biases may lie about three times as far out as a kernel's entries.
 # A weight's deviations, averaged over the patches, cost this many times as much as
 # the same change to the weight itself.
-_POOLING = 4.0
+_POOLING = 2.0
 # The evidence rule takes the model to be linear in its parameters, and the rows to
 # be independent. Flexible fits to real rows are neither, and want more shrinkage.
 _CAUTION = 2.0

@@ -55,7 +55,7 @@ def formula(model, patches, coef=None):
 
 
 def teacher(architecture, activation, n=3000, seed=0, noise=0.0, k=6, r=4, t=3):
-    """Planted data of any architecture, with its symmetries fixed as `coef_` has them."""
+    """Planted data of any architecture, with symmetries fixed as in `coef_`."""
     X, y, coef = planted(n, activation, seed, k, r, t)
     rng = np.random.default_rng([seed, 1])
     if architecture != "plain":

@@ -25,9 +25,9 @@ def minimise(
     """Descend until less than `tol` times the loss is left to gain.
 
     `valley_tol` takes its place in a curved valley, where steps must be damped and
-    the parameters are loosely determined anyway. `damping` is the first step's, relative to the mean curvature. With
-    `extrapolate`, what is left to gain is judged from how fast the steps shrink,
-    which saves a pass where passes are dear.
+    the parameters are loosely determined anyway. `damping` is the first step's,
+    relative to the mean curvature. With `extrapolate`, what is left to gain is judged
+    from how fast the steps shrink, which saves a pass where passes are dear.
     """
     parameters, local = start, objective.evaluate(start)
     losses: list[float] = []

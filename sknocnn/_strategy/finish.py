@@ -13,7 +13,7 @@ from .._solvers.base import Local, Objective
 from .._solvers.preconditioned import minimise
 from .._typing import Array
 from .settings import Settings
-from .workspace import Candidate, Workspace
+from .workspace import SEARCH_TOL, Candidate, Workspace
 
 _CHEAP_ELEMENTS = 4_000_000
 
@@ -63,7 +63,8 @@ class SubsampledCurvature:
 
 def finish(candidate: Candidate, space: Workspace, rows: Rows) -> Candidate:
     """Descend on the whole sample, and then on all rows if there are more."""
-    sample, settings, dtype = space.sample, space.settings, _precision(candidate)
+    sample, settings = space.sample, space.settings
+    dtype = _precision(candidate, settings)
     sampled = ExactObjective(
         candidate.network,
         ArrayRows(sample.block),
@@ -81,7 +82,12 @@ def finish(candidate: Candidate, space: Workspace, rows: Rows) -> Candidate:
             tol /= 20
     if sample.is_whole:
         settings.monitor.begin("all rows")
-        return _continue(candidate, replace(sampled, dtype=np.float64), settings, tol)
+        if _is_identified(candidate):
+            sampled = replace(sampled, dtype=np.float64)
+        is_done = space.is_whole and candidate.descent.converged and tol >= SEARCH_TOL
+        if is_done and sampled.dtype == np.float32:
+            return candidate
+        return _continue(candidate, sampled, settings, tol)
 
     settings.monitor.begin("subsample")
     # Few rows make a rough loss, which called for damping that more rows will not.
@@ -101,7 +107,7 @@ def finish(candidate: Candidate, space: Workspace, rows: Rows) -> Candidate:
         replace(sampled, rows=rows, n_rows=sample.n_total, dtype=np.float64),
         sampled,
         candidate.frame,
-        pass_precision(candidate),
+        pass_precision(candidate, settings),
         candidate.descent.parameters,
         candidate.descent.local.curvature,
     )
@@ -151,11 +157,13 @@ def _is_identified(candidate: Candidate) -> bool:
     return candidate.architecture == "plain" and candidate.ridge.determined.mean() > 0.8
 
 
-def pass_precision(candidate: Candidate) -> Any:
+def pass_precision(candidate: Candidate, settings: Settings) -> Any:
     """The precision for a gradient over raw rows."""
-    return _precision(candidate) if candidate.frame.suits_single else np.float64
+    suits_single = candidate.frame.suits_single
+    return _precision(candidate, settings) if suits_single else np.float64
 
 
-def _precision(candidate: Candidate) -> Any:
-    """Single precision will do where the noise is far above its rounding."""
-    return np.float32 if 1e-5 < candidate.noise < 1e5 else np.float64
+def _precision(candidate: Candidate, settings: Settings) -> Any:
+    """Single precision will do where the noise, and `tol`, are far above rounding."""
+    is_rough = 1e-5 < candidate.noise < 1e5 and settings.tol >= 1e-4
+    return np.float32 if is_rough else np.float64

@@ -51,7 +51,7 @@ def choose_kernel_count(starts: Starts, seed: int) -> tuple[Candidate, Starts]:
 
 
 def _cost(candidate: Candidate) -> float:
-    """An information criterion, stiffer than Akaike's since kernels are searched for."""
+    """An information criterion; stiffer than Akaike's, as kernels are sought out."""
     fit = np.log(2 * candidate.loss + EXACT) if np.isfinite(candidate.loss) else np.inf
     size = 3 * candidate.ridge.degrees_of_freedom + candidate.network.kernels.size
     return float(candidate.n_rows * fit + size)

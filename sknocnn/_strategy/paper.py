@@ -98,8 +98,8 @@ def fixed_step_descent(
     def diverged() -> Exception:
         return ValueError(
             f"Gradient descent diverged with learning_rate={rate:.3g}. Lower the "
-            f"learning rate ({risk.stable_rate(parameters):.2g} is stable at the start), "
-            'or use solver="preconditioned", which needs none.'
+            f"learning rate ({risk.stable_rate(parameters):.2g} is stable at the "
+            'start), or use solver="preconditioned", which needs none.'
         )
 
     descent = descend(

@@ -84,7 +84,7 @@ class Search:
         return self._rows_a_parameter(name) < 0.7 * ROWS_A_PARAMETER
 
     def _is_overparameterised(self) -> bool:
-        return not self.settings.is_narrow or self._rows_a_parameter("weighted") < 1.2
+        return not self.settings.is_narrow or self._rows_a_parameter("weighted") < 2
 
     def _is_determined(self, candidate: Candidate) -> bool:
         """Whether the data, not the ridge, fix most parameters, as with a teacher."""
@@ -101,7 +101,7 @@ class Search:
         return leader
 
     def _beats(self, richer: Candidate, simpler: Candidate) -> bool:
-        if simpler.is_exact or is_scaler_artefact(self.space, richer, simpler):
+        if simpler.is_exact:
             return False
         # With few rows, failing to refute the simpler model is no support for it.
         if simpler.architecture == "plain":
@@ -110,7 +110,8 @@ class Search:
                 return True
         elif self._is_scarce("positional"):
             return earns_its_parameters(richer, simpler, standard_score=0)
-        return earns_its_parameters(richer, simpler)
+        is_artefact = is_scaler_artefact(self.space, richer, simpler)
+        return not is_artefact and earns_its_parameters(richer, simpler)
 
     def _contenders(self) -> list[Architecture]:
         name = self._leader().architecture
@@ -174,6 +175,8 @@ class Search:
         held = self.best.get(name)
         if not self.space.allows(name) or (held and held.noise <= found.noise):
             return
+        if held is None and self._is_scarce(name) and found.noise > 1e-3:
+            return
         network = repair.simplified(self.space, found.network, name)
         if held is None:
             bar = 1.2 * found.loss + 1e-6
@@ -207,9 +210,9 @@ class Search:
         # been reached twice: by moments and by descent, or by further descents.
         if not (effort.stalls >= 2 or _stayed_near_start(leader)):
             return False
-        if "weighted" not in self.best and self.space.allows("positional"):
-            if depends_on_position(self.space, leader.network, effort.rng):
-                return False
+        is_untested = "weighted" not in self.best and self.space.allows("positional")
+        if is_untested and depends_on_position(self.space, leader.network, effort.rng):
+            return False
         return not lacks_fit(self.space, leader, effort.rng)
 
     def _has_patience(self, name: Architecture) -> bool:
@@ -217,7 +220,9 @@ class Search:
         held, effort = self.best[name], self._effort(name)
         if not self._repairs or self.settings.monitor.has_stopped:
             return False
-        if not held.noise < 0.9 or self._rows_a_parameter(name) < 1.2:
+        # Near interpolation, a lower residual is more often overfitting than truth.
+        least_rows = 1.2 if name == "plain" else 2
+        if not held.noise < 0.9 or self._rows_a_parameter(name) < least_rows:
             return False
         is_narrow, is_determined = self.settings.is_narrow, self._is_determined(held)
         is_promising = held.noise < (0.02 if is_determined else 1e-3)

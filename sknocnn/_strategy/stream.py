@@ -77,8 +77,12 @@ class _PastAndBatch:
 
     def blend(self, parameters: Array, batch: Local) -> Local:
         past = self.past.shifted(parameters - self.anchor)
-        pairs = zip(past, batch, strict=True)
-        return Local(*(old + self.share * (new - old) for old, new in pairs))
+        old, new = 1 - self.share, self.share
+        return Local(
+            old * past.loss + new * batch.loss,
+            old * past.gradient + new * batch.gradient,
+            old * past.curvature + new * batch.curvature,
+        )
 
     def sharpen(self, parameters: Array, step: Array) -> bool:
         return False

@@ -47,7 +47,7 @@ def _called_for(
     if candidate.architecture == "plain":
         weighted = with_free_outputs(space, weighted)
     positional = replace(weighted, architecture="positional")
-    dtype = pass_precision(replace(candidate, frame=frame))
+    dtype = pass_precision(replace(candidate, frame=frame), space.settings)
     _, gradient = mean_gradient(positional, frame, rows, dtype)
     size = len(weighted.parameters())
 

@@ -22,7 +22,7 @@ from .settings import Settings
 EXACT = 1e-11
 _SEARCH_STEPS = 60
 _BRIEF_STEPS = 12
-_SEARCH_TOL = 1e-3
+SEARCH_TOL = 1e-3
 # Below this many hidden values, single precision saves less than it costs.
 _SINGLE_PRECISION_FROM = 20_000
 
@@ -191,7 +191,7 @@ class Workspace:
             ridge,
             max_iter=settings.steps(_BRIEF_STEPS if brief else _SEARCH_STEPS),
             # Precision on a subsample would be lost on the way to all rows.
-            tol=max(settings.tol, _SEARCH_TOL * (1 if self.is_whole else 3)),
+            tol=max(settings.tol, SEARCH_TOL * (1 if self.is_whole else 3)),
             observe=settings.observer(network, frame),
         )
         if np.isfinite(descent.local.curvature.trace()):

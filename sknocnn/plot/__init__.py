@@ -1,0 +1,13 @@
+"""Displays of what a fit found. They need Matplotlib, the ``plot`` extra."""
+
+from ._diagnostics import ConvergenceDisplay, HessianSpectrumDisplay
+from ._kernels import KernelDisplay
+from ._positions import ContributionDisplay, OutputWeightsDisplay
+
+__all__ = [
+    "ContributionDisplay",
+    "ConvergenceDisplay",
+    "HessianSpectrumDisplay",
+    "KernelDisplay",
+    "OutputWeightsDisplay",
+]

@@ -1,0 +1,187 @@
+"""What the kernels are."""
+
+from typing import Any, Self
+
+import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
+
+from .._storage import load_layout
+from .._typing import Array
+from ..metrics import match_kernels
+from ._base import DIVERGING, Display
+
+
+class KernelDisplay(Display):
+    """The kernels with their uncertainty, beside the true ones if those are known.
+
+    A 1-D kernel is drawn with 95% intervals, and with a hollow marker where the data
+    do not identify the entry. A 2-D kernel is an image, its channels side by side,
+    above an image of its standard errors that is grey where they are infinite.
+
+    Parameters
+    ----------
+    coef, coef_std : ndarray of shape (n_kernels, patch_size)
+        The kernels, and their standard errors.
+    true_coef : ndarray of shape (n_kernels, patch_size), default=None
+        The true kernel for each row of `coef`; NaN where there is none.
+    image_shape : (height, width, channels), default=None
+        Draws the kernels as images. Entries past it, the covariates, are left out.
+    entry_names : list of str, default=None
+        Labels for the entries of a 1-D kernel.
+
+    Attributes
+    ----------
+    axes_ : ndarray of Axes
+        The panels.
+    ax_ : Axes or None
+        The Axes whose place the panels took; None if an array of axes was given.
+    figure_ : Figure
+        Their figure.
+    """
+
+    def __init__(
+        self,
+        coef: Array,
+        coef_std: Array,
+        *,
+        true_coef: Array | None = None,
+        image_shape: tuple[int, int, int] | None = None,
+        entry_names: list[str] | None = None,
+    ) -> None:
+        self.coef, self.coef_std, self.true_coef = coef, coef_std, true_coef
+        self.image_shape, self.entry_names = image_shape, entry_names
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        *,
+        true_coef: ArrayLike | None = None,
+        entry_names: list[str] | None = None,
+        ax: Any = None,
+    ) -> Self:
+        """Plot the kernels of a fitted estimator.
+
+        Parameters
+        ----------
+        estimator : NonOverlappingCNNRegressor
+            The fitted model.
+        true_coef : array-like of shape (n_true, patch_size), default=None
+            The true kernels, in any order.
+        entry_names : list of str, default=None
+            Labels for the entries of a 1-D kernel.
+        ax : Axes or array of Axes, default=None
+            Where to draw. One Axes is divided into panels.
+
+        Returns
+        -------
+        KernelDisplay
+            The display.
+        """
+        check_is_fitted(estimator)
+        coef, layout, matched = estimator.coef_, load_layout(estimator._state), None
+        if true_coef is not None:
+            truth = np.asarray(true_coef, dtype=float)
+            index, _ = match_kernels(truth, coef)
+            matched = np.full_like(coef, np.nan)
+            matched[index[index < len(coef)]] = truth[index < len(coef)]
+        is_image = min(layout.tile) > 1
+        return cls(
+            coef,
+            estimator.coef_std_,
+            true_coef=matched,
+            image_shape=(*layout.tile, layout.image[2]) if is_image else None,
+            entry_names=entry_names,
+        ).plot(ax)
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw the display.
+
+        Parameters
+        ----------
+        ax : Axes or array of Axes, default=None
+            Where to draw. One Axes is divided into panels.
+
+        Returns
+        -------
+        KernelDisplay
+            This display.
+        """
+        if self.image_shape is not None:
+            self._images(ax, self.image_shape)
+            return self
+        count = len(self.coef)
+        n_rows = -(-count // 4)
+        shape = (n_rows, -(-count // n_rows))
+        if np.ndim(ax) and np.size(ax) >= count:
+            shape = (1, np.size(ax))
+        panels = self._grid(ax, shape, (max(2.7, 5.4 / shape[1]), 2.7)).ravel()
+        for index, panel in enumerate(panels[:count]):
+            self._profile(panel, index)
+        for panel in panels[count:]:
+            panel.set_axis_off()
+        panels[0].set_ylabel("weight")
+        keys = {}
+        for panel in panels[:count]:
+            handles, labels = panel.get_legend_handles_labels()
+            keys |= dict(zip(labels, handles, strict=True))
+        panels[0].legend(keys.values(), keys, fontsize="small")
+        return self
+
+    def _profile(self, panel: Axes, index: int) -> None:
+        kernel, margin = self.coef[index], 1.96 * self.coef_std[index]
+        entries, known = np.arange(len(kernel)), np.isfinite(margin)
+        panel.axhline(0, color="0.8", linewidth=0.8)
+        if known.any():
+            points = entries[known], kernel[known], margin[known]
+            panel.errorbar(*points, fmt="o", ms=4, capsize=2, label="fit, 95% interval")
+        if not known.all():
+            style = {"color": "0.4", "markerfacecolor": "none"}
+            panel.plot(
+                entries[~known], kernel[~known], "o", label="not identified", **style
+            )  # type: ignore[arg-type]
+        if self.true_coef is not None:
+            panel.plot(self.true_coef[index], "x", color="C3", ms=8, label="truth")
+        panel.set_title(f"kernel {index}")
+        if self.entry_names is None:
+            panel.set_xlabel("entry of the patch")
+            panel.locator_params(axis="x", integer=True)
+        else:
+            panel.set_xticks(entries, self.entry_names, rotation=40, ha="right")
+
+    def _images(self, ax: Any, shape: tuple[int, int, int]) -> None:
+        height, width, channels = shape
+
+        def pictures(rows: Array) -> Array:
+            tiles = rows[:, : height * width * channels].reshape(-1, *shape)
+            return np.ma.masked_invalid(
+                tiles.swapaxes(2, 3).reshape(len(rows), height, -1)
+            )
+
+        layers = {"fit": pictures(self.coef)}
+        if self.true_coef is not None:
+            layers["truth"] = pictures(self.true_coef)
+        reach = max(np.abs(layer).max() for layer in layers.values())
+        errors = layers["standard error"] = pictures(self.coef_std)
+        cell = (1.4 * min(width * channels / height, 3), 1.5)
+        panels = self._grid(ax, (len(layers), len(self.coef)), cell)
+        for row, (name, layer) in zip(panels, layers.items(), strict=True):
+            style = {"cmap": DIVERGING, "vmin": -reach, "vmax": reach}
+            if layer is errors:
+                style = {
+                    "cmap": "viridis",
+                    "vmin": 0,
+                    "vmax": np.ma.filled(layer, 0).max() or 1,
+                }
+            for panel, picture in zip(row, layer, strict=True):
+                image = panel.imshow(picture, **style)
+                panel.set(xticks=[], yticks=[], facecolor="0.7")
+                panel.vlines(
+                    np.arange(1, channels) * width - 0.5, -0.5, height - 0.5, "k"
+                )
+            row[0].set_ylabel(name)
+            self.figure_.colorbar(image, ax=row, shrink=0.8, aspect=10)
+        for index, panel in enumerate(panels[0]):
+            panel.set_title(f"kernel {index}")

@@ -1,0 +1,68 @@
+"""What users install, and what they have stored."""
+
+import pickle
+import pickletools
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import demand, regressor
+from numpy.testing import assert_allclose, assert_array_equal
+
+ROOT = Path(__file__).parents[1]
+PROGRAM = """
+import pathlib, sknocnn
+folder = pathlib.Path(sknocnn.__file__).parent
+assert folder.parent == pathlib.Path.cwd() and (folder / "py.typed").exists()
+X, y, _ = sknocnn.datasets.make_planted_cnn(random_state=0)
+assert sknocnn.NonOverlappingCNNRegressor(2, 5).fit(X, y).score(X, y) > 0.999999
+"""
+
+
+def run(*command, cwd):
+    subprocess.run(command, cwd=cwd, check=True)
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_installed_outside_the_checkout(origin, tmp_path):
+    source, target = tmp_path / "source", tmp_path / "installed"
+    shutil.copytree(
+        ROOT / "sknocnn", source / "sknocnn", ignore=shutil.ignore_patterns("*.pyc")
+    )
+    for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    if origin == "wheel":
+        run(sys.executable, "-m", "build", "--no-isolation", cwd=source)
+        (package,) = (source / "dist").glob("*.whl")
+    else:
+        identity = "-c", "user.name=test", "-c", "user.email=test@example.org"
+        for command in (["init"], ["add", "."], [*identity, "commit", "-m", "test"]):
+            run("git", *command, cwd=source)
+        package = f"git+{source.as_uri()}"
+    options = "--no-deps", "--no-build-isolation", "--target", target
+    run(sys.executable, "-m", "pip", "install", *options, package, cwd=tmp_path)
+    run(sys.executable, "-c", PROGRAM, cwd=target)
+
+
+def test_pickle_names_only_the_public_class_and_holds_no_rows():
+    X, y = demand(3000)
+    model = regressor(3, 3).fit(X, y)
+    stored = pickle.dumps(model)
+    words = [argument for _, argument, _ in pickletools.genops(stored)]
+    assert [w for w in words if isinstance(w, str) and "sknocnn" in w] == ["sknocnn"]
+    assert len(stored) < X.nbytes / 10
+    assert_array_equal(pickle.loads(stored).predict(X), model.predict(X))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_format_1_opens_whole():
+    """The file holds models, rows, and what the models then gave for those rows."""
+    cases = pickle.loads((ROOT / "tests" / "stored" / "format_1.pkl").read_bytes())
+    assert len(cases) == 3
+    for model, X, y, mean, std, shares in cases:
+        assert_allclose(model.predict(X, return_std=True), (mean, std), rtol=1e-7)
+        assert_allclose(model.transform(X), shares, rtol=1e-7, atol=1e-9)
+        assert np.abs(model.partial_fit(X, y).predict(X) - mean).max() < 0.5 * y.std()
