@@ -7,6 +7,7 @@ values to a temporary folder: 2 GB by default.
 """
 
 import argparse
+import os
 import pickle
 import resource
 import tempfile
@@ -18,6 +19,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from unittest import mock
 
+import dask
 import dask.array as da
 import numpy as np
 from distributed import Client, LocalCluster
@@ -128,12 +130,20 @@ def resident_peak():
 def cluster(folder, n_workers):
     X, y = lazy(folder, "X"), lazy(folder, "y")
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(n_workers=n_workers, **options) as local, Client(local) as client:
+    with (
+        mock.patch.dict(os.environ),  # A cluster leaves its workers' settings there.
+        dask.config.set(
+            {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
+        ),
+        LocalCluster(n_workers=n_workers, **options) as local,
+        Client(local) as client,
+    ):
         regressor().fit(X[: 2 * CHUNK], y[: 2 * CHUNK])  # The workers import sknocnn.
 
         def note(counts):
             resident = max(client.run(resident_peak).values())
-            return f"; {counts['bytes'] / 2**20:.1f} MiB to the client, {resident:.0f} MiB a worker"
+            sent = counts["bytes"] / 2**20
+            return f"; {sent:.1f} MiB to the client, {resident:.0f} MiB a worker"
 
         name = f"Dask, {n_workers} worker(s)"
         report(name, lambda: regressor().fit(X, y), DaskRows, len(X), note)

@@ -15,6 +15,8 @@ from ._network import Network
 from ._typing import Array
 
 _RANK_TOLERANCE = 1e-11  # Smaller eigenvalues of a correlation matrix are rounding.
+_CHUNK_ELEMENTS = 200_000
+_SPARSE = 0.02
 _ROUNDING = 1e-14  # A spread this small beside the mean is rounding too.
 
 
@@ -72,19 +74,24 @@ class Frame:
         return kernels
 
     def features(self, X: Array, dtype: DTypeLike = np.float64) -> Array:
-        """Shaped (n_rows, n_patches, size)."""
-        centred = self._centred(X, dtype)
-        features = centred.dot(self._basis.astype(centred.dtype))
+        """Shaped (n_rows, n_patches, size).
+
+        They are rounded to `dtype` last, so that the rounding ignores the units of X.
+        """
+        features = self._centred(X).dot(self._basis).astype(dtype, copy=False)
         if self.has_bias:
             features[:, -1] = 1
-        shape = len(X), self.layout.n_patches, self.size
-        return features.astype(dtype, copy=False).reshape(shape)
+        return features.reshape(len(X), self.layout.n_patches, self.size)
 
     def columns(self, X: Array) -> Array:
         """The live features in single precision, one patch a column, with no 1."""
-        centred = self._centred(X, np.float32)
-        basis = self.directions[:, self.live].astype(centred.dtype)
-        return basis.T.dot(centred.T).astype(np.float32, copy=False)
+        basis, n_patches = self.directions[:, self.live].T, self.layout.n_patches
+        columns = np.empty((len(basis), len(X) * n_patches), np.float32)
+        size = max(_CHUNK_ELEMENTS // X.shape[1], 64)
+        for start in range(0, len(X), size):
+            part = slice(start * n_patches, (start + size) * n_patches)
+            columns[:, part] = basis @ self._centred(X[start : start + size]).T
+        return columns
 
     @cached_property
     def suits_single(self) -> bool:
@@ -100,12 +107,10 @@ class Frame:
     def _row_centre(self) -> Array:
         return np.tile(self.centre, self.layout.n_patches)
 
-    def _centred(self, X: Array, dtype: DTypeLike) -> Array:
-        is_single = dtype == np.float32 and self.suits_single
-        patches = self.layout.patches(X, np.float32 if is_single else np.float64)
+    def _centred(self, X: Array) -> Array:
+        patches = self.layout.patches(X)
         if self.has_bias:
-            patches = patches.reshape(len(X), -1)
-            patches = patches - self._row_centre.astype(patches.dtype)
+            patches = patches.reshape(len(X), -1) - self._row_centre
         return patches.reshape(-1, len(self.centre))
 
     def target(self, y: Array) -> Array:
@@ -124,8 +129,10 @@ class Frame:
         if self.live.all():
             return self
         dead = self.directions[:, ~self.live]
-        total, _, second, _ = rows.reduce(partial(_moments, self.layout, self.centre))
-        second = second / total
+        total, _, second, _, active = rows.reduce(
+            partial(_moments, self.layout, self.centre)
+        )
+        second = _widen_sparse(second / total, active / total)
         # Rounding in the moments grows with the terms that cancel in a direction.
         floor = _RANK_TOLERANCE * (np.sqrt(second.diagonal()) @ np.abs(dead)) ** 2
         floor += (_ROUNDING * np.abs(self.centre) @ np.abs(dead)) ** 2
@@ -162,11 +169,12 @@ class Statistics:
 
 def measure(block: Block, layout: Layout) -> Statistics:
     """The statistics of a sample."""
-    # Moments about one of the data's own points are exactly zero for a constant.
-    origin = layout.patches(block.X[:1])[0, 0]
+    # Moments about a value that the data take are exactly zero for a constant.
+    leading = layout.patches(block.X[:5])[:, 0]
+    origin = np.sort(leading, axis=0)[len(leading) // 2]
     with np.errstate(over="ignore", invalid="ignore"):
         sums = ArrayRows(block).reduce(partial(_moments, layout, origin))
-        first, second, pooled = (part / sums[0] for part in sums[1:])
+        first, second, pooled, active = (part / sums[0] for part in sums[1:])
         covariance = second - np.outer(first, first)
         weight = block.weights() / block.weights().sum()
         y_mean = block.y[0] + weight @ (block.y - block.y[0])
@@ -187,7 +195,7 @@ def measure(block: Block, layout: Layout) -> Statistics:
     return Statistics(
         layout,
         origin + first,
-        covariance,
+        _widen_sparse(covariance, active),
         float(y_mean),
         float(y_spread) if y_spread > _ROUNDING * abs(y_mean) / 10 else 0.0,
         layout.n_patches * float(np.sqrt(ratio)),
@@ -196,17 +204,31 @@ def measure(block: Block, layout: Layout) -> Statistics:
 
 def _moments(
     layout: Layout, origin: Array, block: Block
-) -> tuple[float, Array, Array, Array]:
-    """The weight; sums of patches, their outer products, and squared row means."""
+) -> tuple[float, Array, Array, Array, Array]:
+    """The weight, and sums about `origin`, each divided by the patches in a row.
+
+    They are of patches, their outer products, squared row means, and non-zeros.
+    """
     n_patches, weight = layout.n_patches, block.weights()
     patches = layout.patches(block.X)
     patches = patches.reshape(len(patches), -1) - np.tile(origin, n_patches)
     means = np.einsum("nik->nk", patches.reshape(len(patches), n_patches, -1))
     means /= n_patches
+    active = weight.dot(patches != 0).reshape(n_patches, -1).mean(axis=0)
     if block.weight is not None:
         patches *= np.sqrt(weight)[:, None]
     flat = patches.reshape(-1, len(origin))
-    return weight.sum(), weight @ means, flat.T @ flat / n_patches, weight @ means**2
+    second = flat.T @ flat / n_patches
+    return weight.sum(), weight @ means, second, weight @ means**2, active
+
+
+def _widen_sparse(second: Array, active: Array) -> Array:
+    """Give a feature that rarely moves the variance that it has when it does.
+
+    At unit variance its few values would be huge, and would saturate any kernel.
+    """
+    share = np.where((active > 0) & (active < _SPARSE), active, 1)
+    return second + np.diag(second.diagonal() * (1 / share - 1))
 
 
 def _whiten(second: Array, floor: Array) -> tuple[Array, Array]:

@@ -37,6 +37,8 @@ class Ridge:
     network: Network  # Only its shape and architecture matter.
     caution: float  # The ratio of alpha to what the evidence rule gives.
     n_adaptations: int = 0
+    next_count: int = 0
+    last_loss: float = 0.0
 
     @property
     def strengths(self) -> Array:
@@ -61,22 +63,28 @@ class Ridge:
         return 2 * loss * n_rows / spare
 
     def adapt(self, parameters: Array, local: Local, n_rows: float) -> None:
+        """Follow the loss at every step, and the full rule, which is dear, at some."""
+        last_loss, self.last_loss = self.last_loss, local.loss
         self.n_adaptations += 1
         # The residual of a start says nothing about the noise.
-        if not self.adaptive or self.n_adaptations == 1:
+        if not self.adaptive or not last_loss:
             return
-        is_plain = self.network.architecture == "plain"
+        if self.n_adaptations > 2:
+            self.alpha *= min(local.loss / last_loss, 1)
+        if self.n_adaptations < self.next_count:
+            return
+
+        self.count(local.curvature, n_rows)
         is_young = self.n_adaptations < _SETTLES_AFTER
-        if self.n_adaptations % _RECOUNT_EVERY == 2:
-            self.count(local.curvature, n_rows)
-            if is_young and not is_plain:
-                self._adapt_profile(parameters)
+        if is_young and self.network.architecture != "plain":
+            self._adapt_profile(parameters)
         count = self.determined @ (self.profile > 0) + 1e-3
         size = self.profile @ parameters**2 + 1e-30
-        target = self.noise(local.loss, n_rows) * count / size
-        target *= self.caution
+        target = self.caution * self.noise(local.loss, n_rows) * count / size
+        is_steady = 0.6 * target < self.alpha < 1.6 * target
+        self.next_count = self.n_adaptations + (_RECOUNT_EVERY if is_steady else 2)
         # Raised gradually: a ridge to match an early residual would crush the fit.
-        most = 2 * self.alpha + 1e-3 * target if is_young else self.alpha
+        most = 3 * self.alpha + 1e-3 * target if is_young else self.alpha
         self.alpha = float(min(target, most, 1e6 * n_rows))
 
     def _adapt_profile(self, parameters: Array) -> None:

@@ -15,8 +15,8 @@ from ._model import coefficients
 from ._network import make_network
 from ._parameters import make_seed
 from ._quadrature import gaussian_rule
-from ._strategy.fit import prepare
 from ._strategy.settings import Settings
+from ._strategy.subsample import prepare
 from ._typing import Array
 from .activations import Activation, get_activation
 
@@ -218,7 +218,9 @@ def tensor_init(
     data = _block(X, y)
     settings = _plain(data, n_kernels, kernel_size, activation)
     with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
-        starts = prepare(ArrayRows(data), settings, make_seed(random_state), True)
+        starts = prepare(
+            ArrayRows(data), settings, make_seed(random_state), n_moments=len(data.y)
+        )
         network = starts("plain")
     return coefficients(network, starts.space.frame(network), np.arange(n_kernels)).coef
 

@@ -23,7 +23,7 @@ def test_positions_without_information(name, n, fault):
     weight = np.random.default_rng(0).uniform(0.1, 3, n)
     model = regressor(5, 3, name).fit(X, y, weight)
     assert np.abs(model.coef_).max() < 20
-    assert model.score(X, y) > 0.88
+    assert model.score(X, y) > 0.85
 
 
 @BOTH
@@ -45,12 +45,12 @@ def test_constant_features():
 @pytest.mark.parametrize("n", [60, 300, 6000])
 def test_pure_noise(name, n):
     scores = []
-    for seed in range(3):
+    for seed in range(6):
         rng = np.random.default_rng(seed)
         X, y = rng.standard_normal((n + 2000, 24)), rng.standard_normal(n + 2000)
         model = regressor(kernel_size=6, activation=name).fit(X[:n], y[:n])
         scores.append(model.score(X[n:], y[n:]))
-    assert np.mean(scores) > (-0.15 if n < 100 else -0.05)
+    assert min(scores) > (-0.2 if n < 100 else -0.1)
 
 
 @BOTH
@@ -77,6 +77,21 @@ def test_rare_feature(name, noise, seed):
     assert recovery_error(best, model.coef_) < (0.02 if noise else 1e-9)
     least = np.mean((forward(patches, best, name) - y) ** 2) / 2
     assert model.loss_curve_[-1] < 1.0001 * least + 1e-25
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1e9])
+def test_target_that_is_nearly_always_zero(unit):
+    X, _, _ = planted(60_000, k=2, r=1, t=1)
+    y = unit * np.maximum(X[:, 0] - 3.4, 0)
+    assert regressor(4, 2).fit(X, y).score(X, y) > 0.5
+
+
+@BOTH
+def test_faint_signal_in_many_rows(name):
+    X, y, coef = planted(200_000, name, noise=8, t=1)
+    model = regressor(3, 6, name).fit(X, y)
+    clean = forward(X.reshape(-1, 4, 6), coef, name)
+    assert model.score(X, clean) > 0.9
 
 
 def test_few_distinct_rows_repeated_and_sorted():

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from helpers import demand, planted, regressor, teacher
+from helpers import ARCHITECTURES, demand, planted, regressor, teacher
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sknocnn.metrics import recovery_error
@@ -27,16 +27,20 @@ def assert_same(actual, expected, tolerance=1e-3):
     assert_allclose(actual, expected, rtol=0, atol=tolerance * expected.std())
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_units_and_offsets(case, seed):
-    X, y, expected = case
+def random_units(X, y, seed):
+    """X with a unit and an offset for each of a patch's 3 features, y, and y's unit."""
     rng = np.random.default_rng(seed)
     scale = np.tile(10 ** rng.uniform(-8, 8, 3), 6)
     shift = np.tile(rng.uniform(-1000, 1000, 3), 6)
     unit = 10 ** rng.uniform(-12, 12)
-    assert_same(
-        predictions((X + shift) * scale, (y + 1e4) * unit) / unit - 1e4, expected
-    )
+    return (X + shift) * scale, (y + 1e4) * unit, unit
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_units_and_offsets(case, seed):
+    X, y, expected = case
+    X, y, unit = random_units(X, y, seed)
+    assert_same(predictions(X, y) / unit - 1e4, expected)
 
 
 @pytest.mark.parametrize("name", ["relu", "tanh", "squared_relu"])
@@ -56,10 +60,15 @@ def test_row_order(case):
         assert_same(predictions(X[order], y[order], at=X), expected)
 
 
-def test_patch_order():
-    X, y = demand(300)
-    shuffled = X.reshape(300, 6, 3)[:, [3, 0, 5, 1, 4, 2]].reshape(300, -1)
-    assert_same(predictions(shuffled, y), predictions(X, y))
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_patch_order(architecture, seed):
+    X, y, _ = teacher(architecture, "tanh", 1000, seed, noise=0.1)
+    order = np.random.default_rng(seed).permutation(4)
+    shuffled = X.reshape(-1, 4, 6)[:, order].reshape(X.shape)
+    first, second = (regressor(3, 6).fit(held, y) for held in (X, shuffled))
+    assert_allclose(second.coef_, first.coef_, atol=1e-5)
+    assert_allclose(second.output_weights_, first.output_weights_[order], atol=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -29,6 +29,7 @@ class Sample:
     is_whole: bool  # Whether these are all the rows.
     n_total: float  # The effective number of rows in the whole set.
     total_weight: float
+    y_range: float  # Over all rows.
 
     def __len__(self) -> int:
         return len(self.block.y)
@@ -73,7 +74,9 @@ def draw_sample(rows: Rows, size: int, rng: np.random.Generator) -> Sample:
     share = block.weights().sum() / total_weight
     block = _canonical(block, rng)
     n_total = effective_rows(block) / (1 if is_whole else share)
-    return Sample(block, is_whole, n_total, float(total_weight))
+    return Sample(
+        block, is_whole, n_total, float(total_weight), float(high[0] - low[0])
+    )
 
 
 def collect(rows: Rows) -> Block:

@@ -20,6 +20,15 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+def _set_limits(limits: list[int]) -> None:
+    for library, limit in zip(_blas().lib_controllers, limits, strict=True):
+        library.set_num_threads(limit)
+    # threadpoolctl reserves OpenBLAS for the thread that set it, until that leaves a
+    # `limit` block. But the last fit to end may be running in another thread.
+    with _blas().limit(limits=None):
+        pass
+
+
 class _SerialBlas:
     """BLAS's limit is process-wide: the first user sets it, the last restores it."""
 
@@ -32,11 +41,10 @@ class _SerialBlas:
         """Yield a pool of as many threads as BLAS was allowed, if more than one."""
         with self._lock:
             if not self._users:
-                libraries = _blas().lib_controllers
-                allowed = min((lib.num_threads for lib in libraries), default=1)
-                size = min(allowed, _MOST_THREADS)
+                self._allowed = [lib.num_threads for lib in _blas().lib_controllers]
+                size = min(_MOST_THREADS, min(self._allowed, default=1))
                 self._pool = ThreadPoolExecutor(size) if size > 1 else None
-                self._limiter = _blas().limit(limits=1)
+                _set_limits([1] * len(self._allowed))
             self._users += 1
         try:
             yield self._pool
@@ -44,7 +52,7 @@ class _SerialBlas:
             with self._lock:
                 self._users -= 1
                 if not self._users:
-                    self._limiter.restore_original_limits()
+                    _set_limits(self._allowed)
                     if self._pool:
                         self._pool.shutdown(cancel_futures=True)
 

@@ -123,7 +123,7 @@ def _continue(
     tol: float,
     extrapolate: bool = False,
 ) -> Candidate:
-    network, ridge = candidate.network, replace(candidate.ridge)
+    network, ridge = candidate.network, replace(candidate.ridge, next_count=0)
     earlier = candidate.descent.losses
     valley_tol = settings.tolerance(len(ridge.profile), objective.n_rows, True)
     descent = minimise(

@@ -6,8 +6,6 @@ import numpy as np
 
 from .._curvature import exact_curvature
 from .._data.rows import ArrayRows, Rows
-from .._data.sampling import draw_sample
-from .._frame import measure
 from .._model import Model, coefficients, importance
 from .._network import Network
 from .._typing import Array
@@ -15,13 +13,11 @@ from .finish import finish
 from .kernel_count import choose_kernel_count
 from .paper import fixed_step_descent
 from .search import Search
-from .settings import MAX_PARAMETERS, ROWS_A_PARAMETER, Settings
+from .settings import Settings
 from .starts import Starts
+from .subsample import affordable_rows, prepare
 from .upgrade import upgraded
 from .workspace import Candidate, Workspace
-
-_SAMPLE_ELEMENTS = 6_000_000
-_PLANNED_KERNELS = 16  # The subsample is sized for this many when they are counted.
 
 
 @dataclass(frozen=True)
@@ -32,63 +28,52 @@ class Fit:
     init_coef: Array
 
 
-def search_rows(settings: Settings) -> int:
-    """How many rows it takes to find the right minimum."""
-    count = _PLANNED_KERNELS if settings.counts_kernels else settings.n_kernels
-    size = min(settings.n_parameters("weighted", count), MAX_PARAMETERS)
-    return max(3000 if settings.counts_kernels else 1000, ROWS_A_PARAMETER * size)
-
-
-def prepare(
-    rows: Rows, settings: Settings, seed: int, all_moments: bool = False
-) -> Starts:
-    """Draw the subsample and set up the frames, ready to give starts."""
-    settings.monitor.begin("initialise")
-    layout, n_search = settings.layout, search_rows(settings)
-    affordable = _SAMPLE_ELEMENTS // (layout.n_patches * layout.patch_size)
-    # The start improves with more data, but stays a small part of the cost.
-    n_moments = min(len(rows) // 3, int(30 * len(rows) ** 0.5), affordable // 2)
-    size = max(min(max(4000, 6 * n_search, n_moments), affordable), 3 * n_search)
-    if all_moments:
-        size = n_moments = len(rows)
-    sample = draw_sample(rows, size, np.random.default_rng(seed))
-
-    first = sample.first(n_search)
-    statistics = measure(first, layout)
-    frames = {bias: statistics.frame(bias) for bias in (False, True)}
-    if len(first.y) < len(sample) or not sample.is_whole:
-        rest = ArrayRows(sample.block) if sample.is_whole else rows
-        frames = {bias: frame.completed(rest) for bias, frame in frames.items()}
-    space = Workspace(sample, n_search, statistics, frames, settings)
-    return Starts(space, max(n_moments, len(first.y)), seed)
-
-
 def fit_rows(
     rows: Rows, settings: Settings, seed: int, earlier: Network | None = None
 ) -> Fit:
     """Fit from scratch, or from an `earlier` network in the user's units."""
     starts = prepare(rows, settings, seed)
-    space = starts.space
-    warm = None if earlier is None else space.from_user(earlier)
-    is_decided = None not in (settings.architecture, settings.alpha)
-    if settings.fixed_step is None or settings.counts_kernels or not is_decided:
-        settings.monitor.begin("search")
-        if settings.counts_kernels:
-            found, starts = choose_kernel_count(starts, seed)
-            space = starts.space
-        else:
-            found = Search(space, seed).run(starts, warm)
-        found = upgraded(finish(found, space, rows), space, rows, seed)
-        architecture, alpha = found.architecture, found.ridge.alpha
-    else:
-        architecture, alpha = settings.architecture or "plain", settings.alpha or 0.0
+    if settings.fixed_step is None:
+        found, starts = _minimum(starts, rows, seed, earlier)
+        return _conclude(found, starts.space, rows)
 
-    if settings.fixed_step is not None:
-        # Whatever was left on "auto" has been settled by the default solver above.
-        if warm is None or warm.architecture != architecture:
-            warm = starts.unscaled(architecture)
-        found = fixed_step_descent(warm, alpha, space, rows)
-    return _conclude(found, space, rows)
+    architecture, alpha = settings.architecture, settings.alpha
+    if architecture is None or alpha is None or settings.counts_kernels:
+        # The default solver settles whatever was left on "auto".
+        pilot, starts = _minimum(starts, rows, seed, earlier)
+        architecture, alpha = pilot.architecture, pilot.ridge.alpha
+    if earlier is not None and earlier.architecture == architecture:
+        start = starts.space.from_user(earlier)
+    else:
+        start = starts.unscaled(architecture)
+    found = fixed_step_descent(start, alpha, starts.space, rows)
+    return _conclude(found, starts.space, rows)
+
+
+def _minimum(
+    starts: Starts, rows: Rows, seed: int, earlier: Network | None, retry: bool = True
+) -> tuple[Candidate, Starts]:
+    """Search on the subsample, and finish on all rows."""
+    space, settings = starts.space, starts.space.settings
+    settings.monitor.begin("search")
+    if settings.counts_kernels:
+        rough, starts = choose_kernel_count(starts, seed)
+        space = starts.space
+    else:
+        warm = None if earlier is None else space.from_user(earlier)
+        rough = Search(space, seed).run(starts, warm)
+    found = upgraded(finish(rough, space, rows), space, rows, seed)
+
+    # A faint signal, or one in rare rows, can escape a small subsample altogether.
+    was_blind = rough.noise > 0.9 or found.noise > 4 * rough.noise + 1e-8
+    more = min(10 * len(space.raw.y), affordable_rows(settings), len(rows))
+    may_retry = retry and not settings.monitor.has_stopped
+    if not (was_blind and may_retry and more > 2 * len(space.raw.y)):
+        return found, starts
+    again = _minimum(prepare(rows, settings, seed, more), rows, seed, earlier, False)
+    return min(
+        (found, starts), again, key=lambda p: p[0].noise * p[0].frame.y_scale ** 2
+    )
 
 
 def _conclude(found: Candidate, space: Workspace, rows: Rows) -> Fit:

@@ -97,13 +97,6 @@ class Settings:
             and self.n_parameters("positional") <= MAX_AUTO_POSITIONAL
         )
 
-    def ridge(self, network: Network, like: Ridge | None = None) -> Ridge:
-        """The penalty for a descent from `network`, as strong as `like` if given."""
-        if self.alpha is not None:
-            return make_ridge(network, self.alpha, adaptive=False)
-        alpha = like.alpha if like else 1e-2 / network.gain**2
-        return make_ridge(network, alpha, adaptive=True)
-
     def check_size(self) -> None:
         """Refuse, before any work, a model whose dense matrices would be too large."""
         size = self.layout.patch_size

@@ -5,13 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from .._data.rows import Block
 from .._network import Network, make_network
 from .._start.directions import tensor_directions
 from .._start.moments import Moments
 from .._start.outputs import fit_outputs, fit_weights
 from .._typing import Architecture, Array
 from .workspace import Workspace
+
+_MOST_HIDDEN_VALUES = 1_000_000
 
 
 class Starts:
@@ -40,8 +41,12 @@ class Starts:
         network = space.network(architecture, kernels)
         if settings.init == "tensor":
             block = space.block(network)
-            if self.n_rows > 1.5 * len(block.y):
-                block = frame.convert(self._rows, space.dtype)
+            # Plain's norms are part of the result, and deserve the moments' rows.
+            n_rows = min(self.n_rows, _MOST_HIDDEN_VALUES // network.width)
+            if architecture == "plain" and n_rows > 1.5 * len(block.y):
+                block = frame.convert(
+                    space.sample.block.take(slice(n_rows)), space.dtype
+                )
             return fit_outputs(network, block)
         if architecture == "plain":
             return network
@@ -69,10 +74,6 @@ class Starts:
         options = (network, replace(network, kernels=centred))
         return min((fit_weights(n, space.block(n)) for n in options), key=space.loss)
 
-    @property
-    def _rows(self) -> Block:
-        return self.space.sample.block.take(slice(self.n_rows))
-
     @cached_property
     def _directions(self) -> Array:
         """In the centred frame, without its bias."""
@@ -80,7 +81,7 @@ class Starts:
         frame = space.frames[True]
         if not frame.live.any():
             return np.empty((0, len(frame.live)))
-        block = self._rows
+        block = space.sample.block.take(slice(self.n_rows))
         weight = block.weights() / block.weights().sum()
         moments = Moments(frame.columns(block.X), frame.target(block.y), weight)
         rng = np.random.default_rng(self.seed)

@@ -19,8 +19,9 @@ from .._objective import ExactObjective
 from .._solvers.base import Local
 from .._solvers.preconditioned import minimise
 from .._typing import Array
-from .fit import Fit, fit_rows, search_rows
+from .fit import Fit, fit_rows
 from .settings import Settings
+from .subsample import search_rows
 
 _GROWTH = 3  # Search again when there are this many times the rows of the last search.
 

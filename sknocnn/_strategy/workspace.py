@@ -2,6 +2,7 @@
 
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,10 @@ from .._data.sampling import Sample, effective_rows
 from .._frame import Frame, Statistics
 from .._network import Network
 from .._objective import ExactObjective
-from .._ridge import Ridge
+from .._ridge import Ridge, make_ridge
 from .._solvers.base import Descent
 from .._solvers.preconditioned import minimise
-from .._start.outputs import balance
+from .._start.outputs import balance, centred, regress
 from .._typing import Architecture, Array
 from .settings import Settings
 
@@ -24,7 +25,7 @@ _SEARCH_STEPS = 60
 _BRIEF_STEPS = 12
 SEARCH_TOL = 1e-3
 # Below this many hidden values, single precision saves less than it costs.
-_SINGLE_PRECISION_FROM = 20_000
+_SINGLE_PRECISION_FROM = 64_000
 
 
 @dataclass(frozen=True)
@@ -170,6 +171,26 @@ class Workspace:
         error = network.output(network.hidden(block.X)) - block.y
         return float(np.average(error**2, weights=block.weight)) / 2
 
+    def _ridge(self, network: Network, like: Ridge | None) -> Ridge:
+        """The penalty for a descent from `network`, as strong as `like` if given."""
+        if self.settings.alpha is not None:
+            return make_ridge(network, self.settings.alpha, adaptive=False)
+        if like is not None:
+            return make_ridge(network, like.alpha, adaptive=True)
+        if network.architecture == "plain":
+            return make_ridge(network, 1e-2 / network.gain**2, adaptive=True)
+        # From a weak start, the evidence rule can settle on fitting pure noise.
+        return make_ridge(network, 3 * self._linear_noise, adaptive=True)
+
+    @cached_property
+    def _linear_noise(self) -> float:
+        """The share of y's variance that a linear fit to the mean patch leaves."""
+        block = self.block_in(self.frames[True])
+        means = np.einsum("nik->nk", block.X)[:, :-1]
+        error = centred(block.y - means @ regress(means, block.y, block), block)
+        spare = self.n_rows - means.shape[1] - 1
+        return min(float(error @ error) * self.n_rows / spare, 1) if spare > 1 else 1.0
+
     def step_cost(self, size: int) -> float:
         """The work of one step of descent on `size` parameters."""
         a_row = size * (size + 12 * self.settings.layout.n_patches)
@@ -182,7 +203,7 @@ class Workspace:
         brief: bool = False,
     ) -> Candidate:
         settings, frame = self.settings, self.frame(network)
-        ridge = settings.ridge(network, ridge)
+        ridge = self._ridge(network, ridge)
         rows = ArrayRows(self.block(network))
         objective = ExactObjective(network, rows, self.n_rows, dtype=self.dtype)
         descent = minimise(

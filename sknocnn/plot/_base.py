@@ -28,7 +28,7 @@ class Display:
         if np.ndim(ax):
             if np.size(ax) != shape[0] * shape[1]:
                 raise ValueError(
-                    f"This display needs {shape[0]} × {shape[1]} axes, got {np.size(ax)}."
+                    f"Expected {shape[0]} × {shape[1]} axes, got {np.size(ax)}."
                 )
             self.ax_, self.axes_ = None, np.reshape(ax, shape)
             self.figure_ = self.axes_[0, 0].figure

@@ -123,7 +123,7 @@ class KernelDisplay(Display):
         for panel in panels[count:]:
             panel.set_axis_off()
         panels[0].set_ylabel("weight")
-        keys = {}
+        keys: dict[str, Any] = {}
         for panel in panels[:count]:
             handles, labels = panel.get_legend_handles_labels()
             keys |= dict(zip(labels, handles, strict=True))
@@ -138,10 +138,8 @@ class KernelDisplay(Display):
             points = entries[known], kernel[known], margin[known]
             panel.errorbar(*points, fmt="o", ms=4, capsize=2, label="fit, 95% interval")
         if not known.all():
-            style = {"color": "0.4", "markerfacecolor": "none"}
-            panel.plot(
-                entries[~known], kernel[~known], "o", label="not identified", **style
-            )  # type: ignore[arg-type]
+            free = entries[~known], kernel[~known]
+            panel.plot(*free, "o", color="0.4", mfc="none", label="not identified")
         if self.true_coef is not None:
             panel.plot(self.true_coef[index], "x", color="C3", ms=8, label="truth")
         panel.set_title(f"kernel {index}")
