@@ -29,6 +29,6 @@ def least_squares_from(coef, X, y, activation):
     """The least-squares kernels nearest to `coef`: the best that noise allows."""
     residuals, jacobian = kernel_residuals(X, y, coef.shape, activation)
     result = optimize.least_squares(
-        residuals, coef.ravel(), jacobian, ftol=1e-9, max_nfev=30
+        residuals, coef.ravel(), jacobian, ftol=1e-8, max_nfev=15
     )
     return result.x.reshape(coef.shape)

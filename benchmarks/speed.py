@@ -31,7 +31,9 @@ FITS = {
     "same work": {"architecture": "plain", "compute_hessian": False},
     "default": {},
 }
-GIVE_UP = 25  # A peer is dropped at this many times our same-work time, or at 1 s.
+# A peer is dropped at this many times our same-work time (but not before 1 s), or
+# once it has taken half as long again as the fastest peer so far.
+GIVE_UP = 20
 
 
 def seconds(function, *args):
@@ -82,6 +84,7 @@ def race(workload, seed):
     start = np.random.default_rng([seed, 1]).standard_normal(truth.shape) / np.sqrt(k)
     limit = max(1, min(GIVE_UP * times["same work"], 60))
     for name, variants in PEERS.items():
+        limit = min(limit, 1.5 * min(times.get(peer, np.inf) for peer in PEERS))
         times[name] = np.inf
         for peer in variants:
             arguments = peer, X, y, start, activation, truth, line
@@ -110,7 +113,7 @@ def main():
         times, passes, ratios = map(median, zip(*runs, strict=True))
         print(f"\n{name} {WORKLOADS[name]}, median of {arguments.seeds} seeds")
         for label, value in times.items():
-            line = f"{1e3 * value:9.2f} ms" if value < np.inf else "  did not finish"
+            line = f"{1e3 * value:9.2f} ms" if value < np.inf else "  dropped"
             if label in FITS:
                 line += (
                     f"   {ratios[label]:5.2f}× the fastest peer's speed, "

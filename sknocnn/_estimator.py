@@ -314,7 +314,7 @@ class NonOverlappingCNNRegressor(
         context.call_on_fit_task_begin(estimator=self, **data)
 
         # A trial step may overflow; the solvers reject it.
-        with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
+        with serial_blas(), np.errstate(all="ignore"):
             fit, backlog = train(rows, settings, make_seed(self.random_state))
             fitted = shape | _storage.fitted_attributes(fit, backlog)
         progress.end(fitted["loss_curve_"][-1])

@@ -11,11 +11,12 @@ from numpy.typing import DTypeLike
 
 from ._data.layout import Layout
 from ._data.rows import ArrayRows, Block, Rows
+from ._data.threads import map_reduce
 from ._network import Network
 from ._typing import Array
 
 _RANK_TOLERANCE = 1e-11  # Smaller eigenvalues of a correlation matrix are rounding.
-_CHUNK_ELEMENTS = 200_000
+_CHUNK_ELEMENTS = 100_000
 _SPARSE = 0.02
 _ROUNDING = 1e-14  # A spread this small beside the mean is rounding too.
 
@@ -88,9 +89,12 @@ class Frame:
         basis, n_patches = self.directions[:, self.live].T, self.layout.n_patches
         columns = np.empty((len(basis), len(X) * n_patches), np.float32)
         size = max(_CHUNK_ELEMENTS // X.shape[1], 64)
-        for start in range(0, len(X), size):
+
+        def fill(start: int) -> None:
             part = slice(start * n_patches, (start + size) * n_patches)
             columns[:, part] = basis @ self._centred(X[start : start + size]).T
+
+        map_reduce(fill, range(0, len(X), size), lambda *_: None)
         return columns
 
     @cached_property

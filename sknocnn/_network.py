@@ -107,6 +107,9 @@ class Network:
         weights = self.output_weights.ravel().astype(hidden.dtype)
         return hidden.dot(weights) + self.intercept
 
+    def predict(self, patches: Array, check: bool = False) -> Array:
+        return self.output(self.hidden(patches, check))
+
     def pool(self, hidden: Array, weights: Array | float) -> Array:
         """Each kernel's weighted sum over the patches: (n_rows, n_kernels)."""
         weights = np.broadcast_to(weights, self.deviations.shape)
@@ -141,8 +144,7 @@ class Network:
         if self.architecture == "plain":
             return loss, kernels.ravel()
         outputs = self.gain * pull.dot(hidden).reshape(self.deviations.shape)
-        packed = self.pack(kernels, outputs.sum(axis=0), pull.sum(), outputs)
-        return loss, packed.astype(float)
+        return loss, self.pack(kernels, outputs.sum(axis=0), pull.sum(), outputs)
 
     def jacobian(self, patches: Array, z: Array) -> tuple[Array, Array]:
         """The predictions, and their derivatives (n_rows, n_parameters)."""

@@ -59,9 +59,12 @@ def _gradient_sums(
     raw: Network, frame: Frame, dtype: Any, block: Block
 ) -> tuple[float, float, Array]:
     patches = frame.layout.patches(block.X, dtype)
-    with np.errstate(invalid="ignore", over="ignore"):
-        sums = raw.gradient(patches, frame.target(block.y), block.weight, check=True)
-    return len(patches) if block.weight is None else block.weight.sum(), *sums
+    y, weight, unit = frame.target(block.y), block.weight, 1.0
+    if weight is not None:  # Weights may lie outside the range of single precision.
+        unit = weight.max() or 1.0
+        weight = weight / unit
+    loss, gradient = raw.gradient(patches, y, weight, check=True)
+    return block.weights().sum(), unit * loss, unit * gradient.astype(float)
 
 
 def mean_gradient(
@@ -73,27 +76,27 @@ def mean_gradient(
     """
     sums = partial(_gradient_sums, frame.raw_network(network), frame, dtype)
     total, loss, gradient = rows.reduce(sums, width=network.width)
-    gradient, size = gradient / np.float64(total), network.kernels.size
+    gradient, size = gradient / total, network.kernels.size
     kernels = gradient[:size].reshape(network.kernels.shape) @ frame.to_user.T
     return float(loss / total), np.concatenate([kernels.ravel(), gradient[size:]])
 
 
-def _change_sums(
-    before: Network, after: Network, layout: Layout, block: Block
+def _square_sums(
+    network: Network, other: Network | None, frame: Frame, block: Block
 ) -> tuple[float, float]:
-    patches, weight = layout.patches(block.X), block.weights()
-    change = after.output(after.hidden(patches)) - before.output(before.hidden(patches))
-    return weight.sum(), weight @ change**2
+    patches, weight = frame.layout.patches(block.X), block.weights()
+    target = frame.target(block.y) if other is None else other.predict(patches)
+    return weight.sum(), weight @ (network.predict(patches, check=True) - target) ** 2
 
 
-def mean_square_change(
-    before: Network, after: Network, frame: Frame, rows: Rows
+def mean_square_gap(
+    network: Network, other: Network | None, frame: Frame, rows: Rows
 ) -> float:
-    """How far apart two networks' predictions are on raw rows."""
-    before, after = frame.raw_network(before), frame.raw_network(after)
-    sums = partial(_change_sums, before, after, frame.layout)
-    total, change = rows.reduce(sums, width=after.width)
-    return float(change / total)
+    """Between the predictions of `network` on raw rows, and those of `other`, or y."""
+    raw_other = None if other is None else frame.raw_network(other)
+    sums = partial(_square_sums, frame.raw_network(network), raw_other, frame)
+    total, squares = rows.reduce(sums, width=network.width)
+    return float(squares / total)
 
 
 @dataclass

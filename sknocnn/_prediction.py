@@ -51,7 +51,7 @@ def _over_rows(function: Any, estimator: Any, rows: Rows, n_outputs: int) -> Any
 
 
 def _output(network: Network, layout: Layout, X: Array) -> Array:
-    return network.output(network.hidden(layout.patches(X), check=True))[:, None]
+    return network.predict(layout.patches(X), check=True)[:, None]
 
 
 def _kernel_shares(network: Network, layout: Layout, X: Array) -> Array:

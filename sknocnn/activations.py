@@ -144,13 +144,13 @@ def _squared_relu_bend(z: Array) -> Array:
 
 def _sigmoid(z: Array) -> Array:
     # NumPy's exp is vectorised, and SciPy's expit is not.
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", under="ignore"):
         return 1 / (1 + np.exp(-z))
 
 
 def _tanh(z: Array) -> Array:
     # Twice as fast as NumPy's own in double precision, and as accurate beside 1.
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", under="ignore"):
         return 1 - 2 / (1 + np.exp(2 * z))
 
 

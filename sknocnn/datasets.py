@@ -83,8 +83,7 @@ def make_planted_cnn(
     )
 
     def label(X: Array) -> Array:
-        hidden = network.hidden(X.reshape(len(X), n_patches, kernel_size))
-        return network.output(hidden)[:, None]
+        return network.predict(X.reshape(len(X), n_patches, kernel_size))[:, None]
 
     X = rng.standard_normal((n_samples, n_patches * kernel_size))
     y = ArrayRows(Block(X, np.empty(n_samples))).concatenate(label, 1)[:, 0]

@@ -217,7 +217,7 @@ def tensor_init(
     check_scalar(n_kernels, "n_kernels", Integral, min_val=1)
     data = _block(X, y)
     settings = _plain(data, n_kernels, kernel_size, activation)
-    with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
+    with serial_blas(), np.errstate(all="ignore"):
         starts = prepare(
             ArrayRows(data), settings, make_seed(random_state), n_moments=len(data.y)
         )

@@ -92,7 +92,7 @@ def _reduce_chunk(
     job: _Job, X: Array, y: Array, weight: Array | None, start: int
 ) -> Any:
     rows = ArrayRows(Block(X, y, weight, start), threaded=False)
-    with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
+    with serial_blas(), np.errstate(all="ignore"):
         return rows.reduce(job.function, job.combine, job.width)
 
 

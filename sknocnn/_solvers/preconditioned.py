@@ -89,9 +89,9 @@ def minimise(
         if accuracy > 0:
             parameters, local, moved = parameters + step, trial, True
             losses.append(local.loss)
-            damping *= max(
-                0.1 if good_steps > 3 else 0.33, 1 - (2 * min(accuracy, 1) - 1) ** 3
-            )
+            # Nielsen's rule, let off more quickly after a run of good steps.
+            change = 1 - (2 * min(accuracy, 1) - 1) ** 3
+            damping *= max(change, 0.1 if good_steps > 3 else 0.33)
             damping, growth, last_promise = max(damping, least_damping), 3.0, promise
             if observe and observe(parameters, local.loss):
                 break

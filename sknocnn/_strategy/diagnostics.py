@@ -1,4 +1,4 @@
-"""Tests of whether a fit has left structure in its residual, and of which is better."""
+"""Tests of whether a fit has left structure in its residual."""
 
 from dataclasses import replace
 
@@ -8,55 +8,23 @@ from .._linalg import invert_factor, jittered_cholesky
 from .._network import Network
 from .._start.outputs import centred
 from .._typing import Array
-from .workspace import EXACT, Candidate, Workspace
+from .workspace import Candidate, Workspace
 
-_STANDARD_SCORE = 3.7  # A one-sided false alarm in 10,000.
+STANDARD_SCORE = 3.7  # A one-sided false alarm in 10,000.
 _SIGN_FLIPS = 64
-_SCALER_MARGIN = 6
 
 
-def chi_squared_limit(count: float, standard_score: float = _STANDARD_SCORE) -> float:
+def chi_squared_limit(count: float, standard_score: float = STANDARD_SCORE) -> float:
     """A chi-squared quantile, by Wilson and Hilferty's approximation."""
     count = max(count, 1.0)
     spread = 2 / (9 * count)
     return float(count * (1 - spread + standard_score * np.sqrt(spread)) ** 3)
 
 
-def earns_its_parameters(
-    richer: Candidate, simpler: Candidate, standard_score: float = _STANDARD_SCORE
-) -> bool:
-    """Whether `richer` fits better than its extra freedom would by chance."""
-    if simpler.is_exact or richer.is_exact:
-        return not simpler.is_exact
-    extra = richer.ridge.degrees_of_freedom - simpler.ridge.degrees_of_freedom
-    extra = max(extra, 1.0)
-    # The noise estimates have already paid for the mean of the chi-squared.
-    gain = richer.n_rows * np.log((simpler.noise + EXACT) / (richer.noise + EXACT))
-    return bool(gain > chi_squared_limit(extra, standard_score) - extra)
-
-
-def is_scaler_artefact(
-    space: Workspace, positional: Candidate, simpler: Candidate
-) -> bool:
-    """Whether positions differ by no more than scaling each column would make them.
-
-    A StandardScaler gives every column its own sample mean and spread. That alone
-    sets the positions apart, by about 1/n of y's variance if patches are independent.
-    """
-    n_patches = space.settings.layout.n_patches
-    shared = (space.statistics.pooled_spread / n_patches) ** 2
-    independence = (1 - shared) * n_patches / max(n_patches - 1, 1)
-    limit = _SCALER_MARGIN * independence / space.sample.n_total
-    is_close = simpler.noise - positional.noise < limit
-    return (
-        is_close and not positional.is_exact and positional.architecture == "positional"
-    )
-
-
 def residual(space: Workspace, network: Network) -> Array:
     """y less the prediction, times root weights whose mean is 1."""
     block = space.block(network)
-    error = block.y - network.output(network.hidden(block.X))
+    error = block.y - network.predict(block.X)
     return error * np.sqrt(block.weights() / block.weights().mean())
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from .._data.rows import ArrayRows, Rows
 from .._data.sampling import effective_rows
 from .._frame import Frame
-from .._objective import ExactObjective, mean_gradient, mean_square_change
+from .._objective import ExactObjective, mean_gradient, mean_square_gap
 from .._solvers.base import Local, Objective
 from .._solvers.preconditioned import minimise
 from .._typing import Array
@@ -54,7 +54,7 @@ class SubsampledCurvature:
             return False
         ends = [self.exact.network.with_parameters(parameters + s) for s in (0, step)]
         on_all, on_sample = (
-            mean_square_change(ends[0], ends[1], self.frame, objective.rows)
+            mean_square_gap(ends[0], ends[1], self.frame, objective.rows)
             for objective in (self.exact, self.sampled)
         )
         self._is_exact = on_all > 1.5 * on_sample
@@ -112,7 +112,12 @@ def finish(candidate: Candidate, space: Workspace, rows: Rows) -> Candidate:
         candidate.descent.local.curvature,
     )
     if candidate.is_exact:
-        objective.floor = 1e3 * objective.floor
+        objective.floor *= 1e3
+        loss = mean_square_gap(candidate.network, None, candidate.frame, rows) / 2
+        if loss <= objective.floor:
+            local = candidate.descent.local._replace(loss=loss)
+            descent = replace(candidate.descent, local=local, converged=True)
+            return replace(candidate, descent=descent, n_rows=sample.n_total)
     return _continue(candidate, objective, settings, tol, True)
 
 

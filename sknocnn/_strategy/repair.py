@@ -115,10 +115,8 @@ def pruned(network: Network, block: Block, count: int) -> Network:
         fit = inverse @ pull
         groups = np.array([np.flatnonzero(owner == kernel) for kernel in kept])
         blocks = inverse[groups[:, :, None], groups[:, None, :]]
-        costs = (np.linalg.solve(blocks, fit[groups, None])[..., 0] * fit[groups]).sum(
-            1
-        )
-        cheapest = int(costs.argmin())
+        shifts = np.linalg.solve(blocks, fit[groups, None])[..., 0]
+        cheapest = int((shifts * fit[groups]).sum(axis=1).argmin())
         rows = inverse[groups[cheapest]]
         inverse = inverse - rows.T @ np.linalg.solve(blocks[cheapest], rows)
         del kept[cheapest]

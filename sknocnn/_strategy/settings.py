@@ -6,7 +6,6 @@ from typing import NamedTuple
 from .._data.layout import Layout
 from .._frame import Frame
 from .._network import Network, count_parameters
-from .._ridge import Ridge, make_ridge
 from .._solvers.base import Observer
 from .._typing import Architecture, Array
 from ..activations import Activation

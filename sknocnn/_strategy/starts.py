@@ -12,7 +12,7 @@ from .._start.outputs import fit_outputs, fit_weights
 from .._typing import Architecture, Array
 from .workspace import Workspace
 
-_MOST_HIDDEN_VALUES = 1_000_000
+_MOST_HIDDEN_VALUES = 160_000
 
 
 class Starts:

@@ -38,9 +38,8 @@ def prepare(
     affordable, least = affordable_rows(settings), search_rows(settings)
     n_search = n_search or least
     # The start improves with more data, but stays a small part of the cost.
-    n_moments = n_moments or min(
-        len(rows) // 3, int(30 * len(rows) ** 0.5), affordable // 2
-    )
+    growing = max(6500, int(30 * len(rows) ** 0.5))
+    n_moments = n_moments or min(len(rows) // 3, growing, affordable // 2)
     size = max(min(6 * n_search, affordable), 3 * least, n_moments)
     sample = draw_sample(rows, size, np.random.default_rng(seed))
 

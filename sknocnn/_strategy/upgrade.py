@@ -8,13 +8,8 @@ from .._data.rows import ArrayRows, Rows
 from .._linalg import jittered_cholesky, solve
 from .._network import Network
 from .._objective import ExactObjective, mean_gradient
-from .diagnostics import (
-    chi_squared_limit,
-    depends_on_position,
-    earns_its_parameters,
-    is_scaler_artefact,
-    with_free_outputs,
-)
+from .comparison import clearly_beats
+from .diagnostics import chi_squared_limit, depends_on_position, with_free_outputs
 from .finish import finish, pass_precision
 from .workspace import EXACT, Candidate, Workspace
 
@@ -33,8 +28,7 @@ def upgraded(
     if richer is None:
         return candidate
     trial = finish(space.descend(richer, candidate.ridge, brief=True), space, rows)
-    is_artefact = is_scaler_artefact(space, trial, candidate)
-    if is_artefact or not earns_its_parameters(trial, candidate):
+    if not clearly_beats(space, trial, candidate):
         return candidate
     return upgraded(replace(trial, start=candidate.start), space, rows, seed)
 

@@ -17,7 +17,7 @@ from .._solvers.base import Descent
 from .._solvers.preconditioned import minimise
 from .._start.outputs import balance, centred, regress
 from .._typing import Architecture, Array
-from .settings import Settings
+from .settings import ROWS_A_PARAMETER, Settings
 
 # Noise below this share of y's variance is rounding, in single precision.
 EXACT = 1e-11
@@ -52,6 +52,11 @@ class Candidate:
         """The estimated noise variance, as a share of y's."""
         noise = self.ridge.noise(self.loss, self.n_rows)
         return noise if np.isfinite(noise) else np.inf
+
+    @property
+    def is_determined(self) -> bool:
+        """Whether the data, not the ridge, fix most parameters, as with a teacher."""
+        return bool(self.ridge.determined.mean() > 0.7)
 
     @property
     def is_exact(self) -> bool:
@@ -107,6 +112,13 @@ class Workspace:
         if architecture == "plain" and self.settings.architecture is None:
             return self.suits_plain
         return self.settings.allows(architecture)
+
+    def rows_a_parameter(self, architecture: Architecture) -> float:
+        return self.n_rows / self.settings.n_parameters(architecture)
+
+    def is_scarce(self, architecture: Architecture) -> bool:
+        """Whether there are too few rows for tests on the residual to have power."""
+        return self.rows_a_parameter(architecture) < 0.7 * ROWS_A_PARAMETER
 
     def frame(self, network: Network) -> Frame:
         return self.frames[network.kernels.shape[1] > self.settings.layout.patch_size]
@@ -168,7 +180,7 @@ class Workspace:
 
     def loss(self, network: Network) -> float:
         block = self.block(network)
-        error = network.output(network.hidden(block.X)) - block.y
+        error = network.predict(block.X) - block.y
         return float(np.average(error**2, weights=block.weight)) / 2
 
     def _ridge(self, network: Network, like: Ridge | None) -> Ridge:
