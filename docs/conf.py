@@ -51,5 +51,5 @@ suppress_warnings = ["config.cache"]  # The order above cannot be pickled.
 html_theme = "pydata_sphinx_theme"
 html_title = "sknocnn"
 html_show_sourcelink = False
-html_theme_options = {"header_links_before_dropdown": 5}
-html_sidebars = {"api": [], "contributing": [], "benchmarks": []}
+html_theme_options = {"secondary_sidebar_items": []}  # Leaves room for code.
+html_sidebars = {"contributing": [], "benchmarks": []}

@@ -340,7 +340,7 @@ class NonOverlappingCNNRegressor(
                 counts_kernels=False,
                 init=earlier.kernels[:, :-1],
             )
-        return fit_rows(rows, settings, seed, earlier), stream.Backlog(len(rows))
+        return fit_rows(rows, settings, seed, earlier), stream.after_fit(rows, settings)
 
     def _fit_batch(
         self, rows: Rows, settings: Settings, seed: int

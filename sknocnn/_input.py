@@ -25,8 +25,8 @@ def training_rows(estimator: Any, X: Any, y: Any, weight: Any, reset: bool) -> R
 
         X = _dask_features(estimator, X, reset)
         if weight is not None:
-            weight = dask_rows.to_array(weight, "sample_weight")
-        return dask_rows.align(X, dask_rows.to_array(y, "y"), weight)
+            weight = _dask_array(weight, "sample_weight")
+        return dask_rows.align(X, _dask_array(y, "y"), weight)
 
     X = _features(estimator, X, reset)
     if weight is not None:
@@ -68,10 +68,16 @@ def _features(estimator: Any, X: Any, reset: bool) -> Array:
     return np.asarray(array)
 
 
-def _dask_features(estimator: Any, X: Any, reset: bool) -> Any:
+def _dask_array(data: Any, name: str) -> Any:
     from ._data.dask_rows import to_array
 
-    array = to_array(X, "X")
+    if not _is_dask(data):
+        data = _numeric(data, name, ensure_2d=False, allow_nd=True)
+    return to_array(data, name)
+
+
+def _dask_features(estimator: Any, X: Any, reset: bool) -> Any:
+    array = _dask_array(X, "X")
     _require_matrix(array.shape)
     header = np.empty((1, array.shape[1]))
     if hasattr(X, "columns"):
@@ -112,7 +118,14 @@ def _numeric(data: Any, name: str, **options: Any) -> Array:
         data = np.ma.filled(data.astype(float), np.nan)
     try:
         array = check_array(data, ensure_all_finite=False, input_name=name, **options)
-        return array if array.dtype.kind in "biuf" else _as_float(array)
+        if array.dtype.kind in "mM":
+            raise np.exceptions.DTypePromotionError
+        return array if array.dtype.kind in "biuf" else array.astype(float)
+    except np.exceptions.DTypePromotionError as error:
+        raise ValueError(
+            f"{name} holds dates or durations, which have no unit as numbers. Drop "
+            "them, or convert them first, to days for example."
+        ) from error
     except ValueError as error:
         if "string" not in str(error):
             raise
@@ -120,15 +133,6 @@ def _numeric(data: Any, name: str, **options: Any) -> Array:
             f"{name} holds strings, but must be numeric ({error}). Encode or drop them "
             "first, for example with sklearn.preprocessing.OneHotEncoder."
         ) from error
-
-
-def _as_float(array: Array) -> Array:
-    if array.dtype.kind in "mM":
-        raise ValueError(
-            f"Values of dtype {array.dtype} have no unit as numbers. Convert dates and "
-            "durations first, to days for example."
-        )
-    return array.astype(float)
 
 
 def _require_matrix(shape: tuple[int, ...]) -> None:

@@ -55,7 +55,7 @@ def fitted_attributes(fit: Fit, backlog: Backlog) -> dict[str, Any]:
         "ridge": _fields(model.ridge, _RIDGE),
         "model": _fields(model, _MODEL),
         "local": tuple(model.local),
-        "n_searched": backlog.n_searched,
+        "due": backlog.due,
         "kept": None if backlog.kept is None else tuple(backlog.kept),
     }
     has_hessian = model.bend is not None
@@ -90,7 +90,7 @@ def load_model(state: dict[str, Any]) -> Model:
 
 def load_backlog(state: dict[str, Any]) -> Backlog:
     kept = state["kept"]
-    return Backlog(state["n_searched"], None if kept is None else Block(*kept))
+    return Backlog(state["due"], None if kept is None else Block(*kept))
 
 
 def _fields(record: Any, names: tuple[str, ...]) -> dict[str, Any]:

@@ -41,6 +41,10 @@ def test_values_that_are_not_finite(n, value, word, where, name):
         ),
         (lambda X, y: (X, np.full(len(y), "high")), "y holds strings"),
         (lambda X, y: (X, y.astype("timedelta64[s]")), "durations"),
+        (
+            lambda X, y: (pd.DataFrame({"a": y, "b": pd.Timestamp(0)}), y),
+            "X holds dates",
+        ),
         (lambda X, y: (np.ma.masked_greater(X, 2), y), "X contains NaN"),
         (lambda X, y: (X, y, -np.ones(len(y))), "Negative.*non-negative"),
         (lambda X, y: (X, y, np.zeros(len(y))), "weights are zero"),

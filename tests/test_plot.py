@@ -49,7 +49,7 @@ def test_kernels_are_drawn_beside_their_own_truth(fitted):
 
 def test_unidentified_kernels_are_marked():
     model = regressor(2, 6, "quadratic").fit(*planted(activation="quadratic", t=2)[:2])
-    legend = plot.KernelDisplay.from_estimator(model).axes_[0, 0].get_legend()
+    legend = plot.KernelDisplay.from_estimator(model).axes_[0, -1].get_legend()
     assert [text.get_text() for text in legend.texts] == ["not identified"]
 
 

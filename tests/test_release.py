@@ -65,4 +65,5 @@ def test_format_1_opens_whole():
     for model, X, y, mean, std, shares in cases:
         assert_allclose(model.predict(X, return_std=True), (mean, std), rtol=1e-7)
         assert_allclose(model.transform(X), shares, rtol=1e-7, atol=1e-9)
-        assert np.abs(model.partial_fit(X, y).predict(X) - mean).max() < 0.5 * y.std()
+        before = model.score(X, y)
+        assert before < model.partial_fit(X, y).score(X, y) < 1

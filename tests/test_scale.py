@@ -94,6 +94,15 @@ def test_parquet_of_unknown_length(client, tmp_path):
         model.predict(features[list(features.columns[::-1])])
 
 
+def test_pandas_beside_dask(client):
+    X, y, coef = planted(9000)
+    frame = pd.DataFrame(X).add_prefix("x")
+    for data in ((dd.from_pandas(frame, 3), pd.Series(y)), (frame, da.from_array(y))):
+        model = regressor(3, 6, "relu").fit(*data)
+        assert recovery_error(coef, model.coef_) < 1e-9
+        assert list(model.feature_names_in_) == list(frame)
+
+
 def test_only_the_subsample_reaches_the_client(client):
     X = da.random.default_rng(0).standard_normal((1_000_000, 24), chunks=(100_000, 24))
     coef = planted(1)[2]

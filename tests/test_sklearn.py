@@ -136,6 +136,12 @@ def test_warm_start_goes_on_from_the_last_fit(architecture, name):
     assert model.architecture_ == architecture
 
 
+def test_warm_start_from_a_dead_model():
+    X, y, coef = planted()
+    model = regressor(3, 6, "relu", warm_start=True).fit(X, np.zeros(len(y)))
+    assert recovery_error(coef, model.fit(X, y).coef_) < 1e-9
+
+
 def test_refit_forgets():
     X, y, coef = planted(seed=1)
     fresh = regressor(3, 6, "relu").fit(X, y)

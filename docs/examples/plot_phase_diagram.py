@@ -22,7 +22,7 @@ def is_recovered(n_rows, kernel_size, seed):
     return recovery_error(coef, model.fit(X, y).coef_) < 1e-6
 
 
-parameters, rows = np.arange(12, 49, 9), np.arange(15, 121, 15)
+parameters, rows = np.arange(12, 49, 9), np.arange(10, 81, 10)
 rates = [
     [np.mean([is_recovered(n, p // 3, seed) for seed in range(5)]) for p in parameters]
     for n in rows

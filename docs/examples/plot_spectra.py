@@ -46,15 +46,14 @@ right.set(xlabel="measured fat, %", ylabel="error, with its 95% interval")
 # %%
 # Read one kernel
 # ---------------
-# Twelve kernels share their work, so none of them is determined alone. A single one
-# is less accurate, but has useful standard errors. Its weights nearly sum to zero: it
-# reads the shape of a band, and ignores the baseline that shifts from sample to
-# sample.
+# Twelve kernels share their work, so none of them is determined alone. A single one, on
+# narrower bands, predicts about as well here, and has finite standard errors. They are
+# wide because neighbouring channels are almost collinear. The weights nearly sum to
+# zero: the kernel reads a band's curvature, and ignores the shifting baseline.
 model.set_params(n_kernels=1, kernel_size=5).fit(X, y)
 print(f"R² with one kernel: {model.score(X_test, y_test):.3f}")
 
-_, (left, right) = plt.subplots(1, 2, figsize=(9, 3.5), layout="constrained")
-KernelDisplay.from_estimator(model, ax=[left])
-OutputWeightsDisplay.from_estimator(model, ax=right)
-right.set_xlabel("band")
+_, (left, right) = plt.subplots(1, 2, figsize=(10, 3.5), layout="constrained")
+OutputWeightsDisplay.from_estimator(model, ax=left).ax_.set_xlabel("band")
+KernelDisplay.from_estimator(model, ax=[right])
 plt.show()

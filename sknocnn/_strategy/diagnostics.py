@@ -71,10 +71,10 @@ def lacks_fit(space: Workspace, candidate: Candidate, rng: np.random.Generator) 
         network = with_free_outputs(space, network)
     probes = probe_kernels(space, network, 16, rng)
     gram, error = unexplained(space, network, probes)
-    factor = jittered_cholesky(
-        gram[:-1, :-1], 1e-6 * gram[:-1, :-1].trace() / len(gram)
-    )
-    left = gram[-1, -1] - ((invert_factor(factor) @ gram[:-1, -1]) ** 2).sum()
+    # Probes that descent explains entirely leave only rounding, of either sign.
+    values, vectors = np.linalg.eigh(gram[:-1, :-1])
+    values = np.abs(values) + 1e-6 * np.abs(values).mean() + 1e-300
+    left = gram[-1, -1] - ((gram[-1, :-1] @ vectors) ** 2 / values).sum()
     freed = (
         len(probes) + len(network.parameters()) - len(candidate.network.parameters())
     )

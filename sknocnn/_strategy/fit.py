@@ -62,6 +62,10 @@ def _minimum(
     else:
         warm = None if earlier is None else space.from_user(earlier)
         rough = Search(space, seed).run(starts, warm)
+    if rough.noise > 0.9 and not isinstance(settings.init, str):
+        # Given kernels that explain nothing may be dead, and descent cannot wake them.
+        fresh = prepare(rows, replace(settings, init="tensor"), seed)
+        return _minimum(fresh, rows, seed, None)
     found = upgraded(finish(rough, space, rows), space, rows, seed)
 
     # A faint signal, or one in rare rows, can escape a small subsample altogether.

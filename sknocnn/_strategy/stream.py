@@ -23,20 +23,25 @@ from .fit import Fit, fit_rows
 from .settings import Settings
 from .subsample import search_rows
 
-_GROWTH = 3  # Search again when there are this many times the rows of the last search.
-
 
 @dataclass(frozen=True)
 class Backlog:
-    n_searched: float  # The rows behind the last search.
+    """The rows kept for the next search, and how many it waits for; None if never."""
+
+    due: float | None
     kept: Block | None = None
+
+
+def after_fit(rows: Rows, settings: Settings) -> Backlog:
+    """`fit` keeps no rows, so a new search must bring enough to do without them."""
+    return Backlog(3 * len(rows) if len(rows) < _enough(settings) else None)
 
 
 def begin(rows: Rows, settings: Settings, seed: int) -> tuple[Fit, Backlog]:
     """Fit the first rows of a stream."""
     fit = fit_rows(rows, settings, seed)
-    is_early = len(rows) < _enough(settings)
-    return fit, Backlog(len(rows), collect(rows) if is_early else None)
+    kept = collect(rows) if len(rows) < _enough(settings) else None
+    return fit, Backlog(None if kept is None else 1.25 * len(kept.y), kept)
 
 
 def advance(
@@ -46,13 +51,12 @@ def advance(
     weight, squares = survey_weights(rows)
     if not weight:
         return fit, backlog
-    if backlog.n_searched < _enough(settings):
+    if backlog.due is not None:
         if len(rows) > 100 * _enough(settings):  # Too large to copy, and enough alone.
             return begin(rows, settings, seed)
-        kept = (
-            collect(rows) if backlog.kept is None else join(backlog.kept, collect(rows))
-        )
-        if len(kept.y) >= _GROWTH * backlog.n_searched:
+        new = collect(rows)
+        kept = new if backlog.kept is None else join(backlog.kept, new)
+        if len(kept.y) >= backlog.due:
             return begin(ArrayRows(kept), settings, seed)
         backlog = replace(backlog, kept=kept)
     return _update(fit, rows, weight, squares, settings), backlog

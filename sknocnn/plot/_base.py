@@ -46,4 +46,4 @@ def heat_map(ax: Axes, values: Array, label: str) -> None:
     reach = np.abs(values).max() or 1
     image = ax.imshow(values, cmap=DIVERGING, vmin=-reach, vmax=reach)
     ax.figure.colorbar(image, ax=ax, label=label)
-    ax.locator_params(integer=True)
+    ax.locator_params(integer=True, min_n_ticks=1)

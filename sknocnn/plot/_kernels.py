@@ -117,7 +117,7 @@ class KernelDisplay(Display):
         shape = (n_rows, -(-count // n_rows))
         if np.ndim(ax) and np.size(ax) >= count:
             shape = (1, np.size(ax))
-        panels = self._grid(ax, shape, (max(2.7, 5.4 / shape[1]), 2.7)).ravel()
+        panels = self._grid(ax, shape, (2.5 + 2.5 / shape[1], 2.7)).ravel()
         for index, panel in enumerate(panels[:count]):
             self._profile(panel, index)
         for panel in panels[count:]:
@@ -127,7 +127,8 @@ class KernelDisplay(Display):
         for panel in panels[:count]:
             handles, labels = panel.get_legend_handles_labels()
             keys |= dict(zip(labels, handles, strict=True))
-        panels[0].legend(keys.values(), keys, fontsize="small")
+        beside = panels[min(count, shape[1]) - 1]
+        beside.legend(keys.values(), keys, loc="upper left", bbox_to_anchor=(1, 1))
         return self
 
     def _profile(self, panel: Axes, index: int) -> None:
