@@ -1,10 +1,10 @@
 """Data, and independent statements of the model, that several test files use."""
 
 import numpy as np
+from problems import gaussian
 from scipy import special
 
 from sknocnn import NonOverlappingCNNRegressor
-from sknocnn.datasets import make_planted_cnn
 
 # Written apart from the package's own, to be checked against.
 FUNCTIONS = {
@@ -26,15 +26,7 @@ def regressor(*args, **options):
 
 
 def planted(n=2000, activation="relu", seed=0, k=6, r=4, t=3, **options):
-    return make_planted_cnn(
-        n,
-        n_kernels=t,
-        kernel_size=k,
-        n_patches=r,
-        activation=activation,
-        random_state=seed,
-        **options,
-    )
+    return gaussian(seed, activation, n, k, r, t, **options)
 
 
 def forward(patches, coef, activation, bias=0.0, weights=1.0, intercept=0.0):

@@ -7,7 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 from helpers import demand, regressor
 from numpy.testing import assert_allclose, assert_array_equal

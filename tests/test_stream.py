@@ -85,6 +85,18 @@ def test_feature_that_is_constant_at_first():
     assert recovery_error(coef, model.coef_) < 1e-9
 
 
+def test_young_stream_that_drifts():
+    X, y = demand(600)
+    order = np.argsort(X[:, ::3].mean(axis=1))
+    model = regressor(kernel_size=3)
+    for end in range(50, 601, 50):
+        model.partial_fit(X[order[end - 50 : end]], y[order[end - 50 : end]])
+        seen = order[:end]
+        loss = np.mean((model.predict(X[seen]) - y[seen]) ** 2) / 2
+        assert model.loss_curve_[-1] == pytest.approx(loss, rel=1e-3)
+    assert model.score(X, y) > 0.95
+
+
 def test_target_that_no_network_fits():
     X, y = demand(24_000)
     model = feed(regressor(kernel_size=3), X[:20_000], y[:20_000], 20)

@@ -59,6 +59,11 @@ def advance(
         if len(kept.y) >= backlog.due:
             return begin(ArrayRows(kept), settings, seed)
         backlog = replace(backlog, kept=kept)
+        if np.isclose(kept.weights().sum(), fit.model.total_weight + weight, atol=0):
+            # All rows are still here, which is better than a quadratic of them.
+            fit = replace(fit, model=replace(fit.model, total_weight=0.0))
+            rows = ArrayRows(kept)
+            weight, squares = survey_weights(rows)
     return _update(fit, rows, weight, squares, settings), backlog
 
 
@@ -106,8 +111,9 @@ def _update(
     total = model.total_weight + weight
     share = weight / total
     n_rows = 1 / ((1 - share) ** 2 / model.n_rows + squares / total / total)
-    # The ridge weighs against the past as before, whatever this batch's weights are.
-    ridge.alpha *= (1 - share) * n_rows / model.n_rows
+    if model.total_weight:
+        # The ridge weighs against the past as before, whatever the new weights are.
+        ridge.alpha *= (1 - share) * n_rows / model.n_rows
     batch = ExactObjective(network, rows, n_rows, frame)
     objective = _PastAndBatch(past, network.parameters(), batch, share, n_rows)
     settings.monitor.begin("all rows")
