@@ -16,6 +16,7 @@ from .settings import Settings
 from .workspace import SEARCH_TOL, Candidate, Workspace
 
 _CHEAP_ELEMENTS = 4_000_000
+_UNDETERMINED = 3  # Degrees of freedom; a spare kernel alone leaves more.
 
 
 @dataclass
@@ -158,8 +159,13 @@ def _continue(
 
 
 def _is_identified(candidate: Candidate) -> bool:
-    """Whether this is the paper's model, and the data leave the ridge little to do."""
-    return candidate.architecture == "plain" and candidate.ridge.determined.mean() > 0.8
+    """Whether the data leave the ridge little to do, as they do with a teacher."""
+    network, ridge = candidate.network, candidate.ridge
+    if network.architecture == "plain":
+        return bool(ridge.determined.mean() > 0.8)
+    n_symmetries = network.n_kernels if network.activation.degree else 0
+    left = len(ridge.determined) - n_symmetries - ridge.degrees_of_freedom
+    return network.architecture == "weighted" and left < _UNDETERMINED
 
 
 def pass_precision(candidate: Candidate, settings: Settings) -> Any:
