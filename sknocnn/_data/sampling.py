@@ -13,7 +13,7 @@ import numpy as np
 
 from .._typing import Array
 from .checks import require_finite, require_weights
-from .rows import UNREAD, Block, Rows, join
+from .rows import UNREAD, ArrayRows, Block, Rows, join
 
 _WINDINGS = 10_007.3  # How often the keys wrap around over a column's range.
 _GOLDEN = 0.6180339887498949
@@ -33,6 +33,10 @@ class Sample:
 
     def __len__(self) -> int:
         return len(self.block.y)
+
+    def all_of(self, rows: Rows) -> Rows:
+        """All of the `rows` it was drawn from: its own copy, if it holds them all."""
+        return ArrayRows(self.block) if self.is_whole else rows
 
     def first(self, size: int) -> Block:
         """A smaller sample, unless it would be nearly all of this one."""
@@ -81,7 +85,7 @@ def draw_sample(rows: Rows, size: int, rng: np.random.Generator) -> Sample:
 
 def collect(rows: Rows) -> Block:
     """A copy of all rows of positive weight. Checks all values."""
-    rows.reduce(_weight_sums)
+    survey_weights(rows)
     return _gather(rows, _live)
 
 

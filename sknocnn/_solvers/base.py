@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import isfinite
 from typing import NamedTuple, Protocol
 
 from .._typing import Array
@@ -16,6 +17,10 @@ class Local(NamedTuple):
     loss: float
     gradient: Array
     curvature: Array
+
+    @property
+    def is_finite(self) -> bool:
+        return isfinite(self.loss + float(self.curvature.trace()))
 
     def shifted(self, step: Array) -> "Local":
         """What this quadratic says of the point `step` away."""

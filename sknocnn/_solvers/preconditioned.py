@@ -4,7 +4,7 @@ import numpy as np
 
 from .._linalg import cholesky, solve
 from .._typing import Array
-from .base import Descent, Local, Objective, Observer, Penalty
+from .base import Descent, Objective, Observer, Penalty
 
 # For a target of unit variance: below this loss, failing to halve it in so many steps.
 _CREEPING = ((1e-5, 50), (1e-9, 10))
@@ -40,7 +40,7 @@ def minimise(
     def finish(converged: bool) -> Descent:
         return Descent(parameters, local, losses, converged, damping)
 
-    if not _is_finite(local):
+    if not local.is_finite:
         return finish(False)
     while local.loss > objective.floor:
         if moved:
@@ -84,7 +84,7 @@ def minimise(
 
         trial = objective.evaluate(parameters + step)
         gain = local.loss - trial.loss - _rise(ridge, parameters, step)
-        accuracy = gain / promise if _is_finite(trial) else -1.0
+        accuracy = gain / promise if trial.is_finite else -1.0
         good_steps = good_steps + 1 if accuracy > 0.5 else 0
         if accuracy > 0:
             parameters, local, moved = parameters + step, trial, True
@@ -118,7 +118,3 @@ def _is_creeping(losses: list[float]) -> bool:
 def _rise(ridge: Array, parameters: Array, step: Array) -> float:
     """How much a step adds to the penalty."""
     return float((ridge * step) @ (parameters + step / 2))
-
-
-def _is_finite(local: Local) -> bool:
-    return bool(np.isfinite(local.loss + float(local.curvature.trace())))

@@ -55,9 +55,9 @@ def unexplained(
     """
     block = space.block(network)
     root = np.sqrt(block.weights() / block.weights().mean())[:, None]
-    _, jacobian = network.jacobian(block.X, network.preactivations(block.X))
+    prediction, jacobian = network.jacobian(block.X, network.preactivations(block.X))
     shares = space.network("weighted", probes).shares(block.X)
-    error = residual(space, network)
+    error = (block.y - prediction) * root[:, 0]
     jacobian, extra = jacobian * root, np.column_stack([shares * root, error])
     inverse_root = invert_factor(jittered_cholesky(jacobian.T @ jacobian))
     explained = inverse_root @ (jacobian.T @ extra)

@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from .._curvature import exact_curvature
-from .._data.rows import ArrayRows, Rows
+from .._data.rows import Rows
 from .._model import Model, coefficients, importance
 from .._network import Network
 from .._typing import Array
@@ -83,20 +81,19 @@ def _minimum(
 def _conclude(found: Candidate, space: Workspace, rows: Rows) -> Fit:
     network, frame, sample = found.network, found.frame, space.sample
     local, bend = found.descent.local, None
-    if not np.isfinite(local.loss + local.curvature.trace()):
+    if not local.is_finite:
         raise ValueError(
             f"The loss of the {found.architecture} architecture overflows on these "
             'data. Rescale X and y, or use architecture="auto".'
         )
     if space.settings.compute_hessian:
         space.settings.monitor.begin("Hessian")
-        source = ArrayRows(sample.block) if sample.is_whole else rows
-        local, bend = exact_curvature(network, frame, source)
+        local, bend = exact_curvature(network, frame, sample.all_of(rows))
     block = space.block(network)
     model = Model(
         network,
         frame,
-        replace(found.ridge),
+        found.ridge,
         local,
         sample.n_total,
         sample.total_weight,

@@ -57,7 +57,7 @@ class _Risk:
         network = self.network.with_parameters(parameters)
         loss, gradient = mean_gradient(network, self.frame, self.rows)
         local = Local(loss, gradient, self.sampled.evaluate(parameters).curvature)
-        if not np.isfinite(loss + local.curvature.trace()):
+        if not local.is_finite:
             return local, False
         # Short steps may only mean a small learning rate; Newton's step cannot.
         gradient = gradient + self.ridge * parameters
@@ -87,8 +87,7 @@ def fixed_step_descent(
     ridge = make_ridge(start, alpha, adaptive=False)
     settings.monitor.begin("all rows")
     parameters = start.parameters()
-    if sample.is_whole:
-        rows = ArrayRows(sample.block)
+    rows = sample.all_of(rows)
     most_blocks = len(rows) // (ROWS_A_PARAMETER * len(parameters))
     n_blocks = max(2, min(settings.max_iter, most_blocks)) if resample else 1
     strengths = ridge.strengths / sample.n_total

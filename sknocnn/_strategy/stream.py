@@ -133,7 +133,7 @@ def _update(
         descent.local,
         None,
     )
-    if not np.isfinite(local.loss + local.curvature.trace()):
+    if not local.is_finite:
         raise ValueError("The loss overflows on this batch. Check its units.")
     if settings.compute_hessian and model.bend is not None:
         exact, bend = exact_curvature(network, frame, rows)

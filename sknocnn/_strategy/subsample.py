@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._data.rows import ArrayRows, Rows
+from .._data.rows import Rows
 from .._data.sampling import draw_sample
 from .._frame import measure
 from .settings import MAX_PARAMETERS, ROWS_A_PARAMETER, Settings
@@ -49,7 +49,7 @@ def prepare(
         statistics = replace(statistics, y_spread=sample.y_range / len(first.y) ** 0.5)
     frames = {bias: statistics.frame(bias) for bias in (False, True)}
     if len(first.y) < len(sample) or not sample.is_whole:
-        rest = ArrayRows(sample.block) if sample.is_whole else rows
+        rest = sample.all_of(rows)
         frames = {bias: frame.completed(rest) for bias, frame in frames.items()}
     space = Workspace(sample, n_search, statistics, frames, settings)
     return Starts(space, max(n_moments, len(first.y)), seed)

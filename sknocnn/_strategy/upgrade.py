@@ -22,8 +22,7 @@ def upgraded(
     is_open = settings.architecture is None and candidate.architecture != "positional"
     if not is_open or space.is_whole or candidate.noise < 100 * EXACT:
         return candidate
-    if space.sample.is_whole:
-        rows = ArrayRows(space.sample.block)
+    rows = space.sample.all_of(rows)
     richer = _called_for(candidate, space, rows, np.random.default_rng([seed, 9]))
     if richer is None:
         return candidate
