@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, partial, reduce
+from itertools import pairwise
 from math import prod
 from operator import iadd
 from typing import Any, NamedTuple, TypeVar
@@ -18,10 +19,16 @@ T = TypeVar("T")
 _BLOCK_ELEMENTS = 200_000  # Keeps a block and its temporaries in cache.
 _BLOCKS_A_TASK = 4
 UNREAD = -1
+NO_ROWS = "X has 0 samples, while a minimum of 1 is required."
+
+Shape = tuple[int | None, ...]
 
 
 class Block(NamedTuple):
-    """Consecutive rows, of which the first is number `start` of the whole set."""
+    """Consecutive rows, of which the first is number `start` of the whole set.
+
+    X is an array of two to four axes, or bags: a 1-D object array of 2-D arrays.
+    """
 
     X: Array
     y: Array
@@ -34,6 +41,11 @@ class Block(NamedTuple):
 
     def weights(self) -> Array:
         return np.ones(len(self.y)) if self.weight is None else self.weight
+
+
+def unlabelled(X: Array) -> Block:
+    """Rows to predict for: y has no columns."""
+    return Block(X, np.empty((len(X), 0)))
 
 
 def join(*blocks: Block) -> Block:
@@ -52,15 +64,20 @@ def add(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 class Rows(ABC):
-    """A data set that is only ever touched one block at a time.
+    """A data set that is only ever touched one block at a time. No block is empty.
 
-    `width` is the number of values that the function holds for each row, where
-    that exceeds the row's own length. It sets the size of a block. `UNREAD` says
-    that the function only picks rows out of X, so that blocks can be long.
+    `width` is the number of values that the function holds for each row, or for each
+    step of a bag, where that exceeds the data's own. It sets the size of a block.
+    `UNREAD` says that the function only picks rows out of X, so blocks can be long.
     """
 
     @abstractmethod
     def __len__(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def row_shape(self) -> Shape:
+        """`X.shape[1:]`; for bags, (None, n_channels)."""
 
     @abstractmethod
     def reduce(
@@ -75,17 +92,24 @@ class Rows(ABC):
         """Stack `function(X)`, shaped (n_rows, n_outputs), over all blocks."""
 
     @abstractmethod
-    def targets(self) -> "Rows":
-        """The same rows with no columns in X, for passes that need only y."""
-
-    @abstractmethod
     def strided(self, first: int, step: int) -> "Rows":
         """Every `step`-th row."""
+
+    def mapped(self, function: Callable[[Block], Block]) -> "Rows":
+        """The same rows, with each block passed through `function` as it is read.
+
+        It must keep every row, and must not write to the block it is given.
+        """
+        return _MappedRows(self, function)
+
+    def targets(self) -> "Rows":
+        """The same rows with no columns in X, for passes that need only y."""
+        return self.mapped(_without_columns)
 
 
 @dataclass(frozen=True)
 class ArrayRows(Rows):
-    """Rows of an array or a memory map, of any dtype and memory order."""
+    """Rows of an array or a memory map, of any dtype and memory order, or bags."""
 
     data: Block
     threaded: bool = True
@@ -93,56 +117,120 @@ class ArrayRows(Rows):
     def __len__(self) -> int:
         return len(self.data.y)
 
+    @property
+    def row_shape(self) -> Shape:
+        X = self.data.X
+        return (None, X[0].shape[1]) if X.dtype == object else X.shape[1:]
+
     def reduce(
         self, function: Callable[[Block], T], combine: Any = add, width: int = 0
     ) -> T:
-        data, size = self.data, self._block_size(width)
-        if len(self) <= size:
+        data, cuts = self.data, self._cuts(width)
+        if len(cuts) == 1:
             return function(data)
 
-        def run(starts: range) -> T:
-            blocks = (data.take(slice(i, i + size), data.start + i) for i in starts)
+        def run(group: list[slice]) -> T:
+            blocks = (data.take(cut, data.start + cut.start) for cut in group)
             return reduce(combine, map(function, blocks))
 
-        return self._run(run, size, combine)
+        return self._run(run, cuts, combine)
 
     def concatenate(
         self, function: Callable[[Array], Array], n_outputs: int, width: int = 0
     ) -> Array:
-        X, size = self.data.X, self._block_size(width)
-        if len(self) <= size:
+        X, cuts = self.data.X, self._cuts(width)
+        if len(cuts) == 1:
             return function(X)
-        result = np.empty((len(self), n_outputs))
+        result = np.empty((len(X), n_outputs))
 
-        def run(starts: range) -> None:
-            for i in starts:
-                result[i : i + size] = function(X[i : i + size])
+        def run(group: list[slice]) -> None:
+            for cut in group:
+                result[cut] = function(X[cut])
 
-        self._run(run, size, lambda *_: None)
+        self._run(run, cuts, lambda *_: None)
         return result
 
     def targets(self) -> "ArrayRows":
-        return ArrayRows(self.data._replace(X=self.data.X[:, :0]))
+        return ArrayRows(_without_columns(self.data))
 
     def strided(self, first: int, step: int) -> "ArrayRows":
         return ArrayRows(self.data.take(slice(first, None, step)))
 
-    def _block_size(self, width: int) -> int:
-        if width != UNREAD:
-            width = max(width, prod(self.data.X.shape[1:]))
-        width = max(width, 1)
-        # A Gram matrix needs a few hundred rows to be worth its accumulation.
-        most = max(_BLOCK_ELEMENTS // width, min(400, 16 * _BLOCK_ELEMENTS // width), 1)
-        n_blocks = -(-len(self) // most)
-        if n_blocks <= 1:
-            return most
-        return -(-len(self) // (n_blocks + n_blocks % 2))  # Even shares for threads.
+    @cached_property
+    def _bag_ends(self) -> Array:
+        return np.cumsum([len(bag) for bag in self.data.X])
 
-    def _run(self, run: Callable[[range], T], size: int, combine: Any) -> T:
-        """Apply `run` to groups of block starts."""
-        starts = range(0, len(self), size)
-        step = max(min(_BLOCKS_A_TASK, len(starts) // 8), len(starts) // 64, 1)
-        tasks = [starts[i : i + step] for i in range(0, len(starts), step)]
+    def _cuts(self, width: int) -> list[slice]:
+        """The blocks. They depend on the data alone, and so does every sum."""
+        X = self.data.X
+        if not len(X):
+            raise ValueError(NO_ROWS)
+        if X.dtype != object:
+            size = _block_size(len(X), prod(X.shape[1:]), width)
+            return [slice(i, i + size) for i in range(0, len(X), size)]
+        ends = self._bag_ends
+        size = _block_size(int(ends[-1]), X[0].shape[1], width)
+        # A bag goes to the block in which it starts.
+        edges = np.searchsorted(ends, range(size, ends[-1], size)) + 1
+        return [slice(*pair) for pair in pairwise(sorted({0, *edges.tolist(), len(X)}))]
+
+    def _run(
+        self, run: Callable[[list[slice]], T], cuts: list[slice], combine: Any
+    ) -> T:
+        """Apply `run` to groups of blocks."""
+        step = max(min(_BLOCKS_A_TASK, len(cuts) // 8), len(cuts) // 64, 1)
+        tasks = [cuts[i : i + step] for i in range(0, len(cuts), step)]
         if self.threaded:
             return map_reduce(run, tasks, combine)
         return reduce(combine, map(run, tasks))
+
+
+def _block_size(count: int, own_width: int, width: int) -> int:
+    """How many of `count` rows, or steps, make a block."""
+    width = 1 if width == UNREAD else max(width, own_width, 1)
+    # A Gram matrix needs a few hundred rows to be worth its accumulation.
+    most = max(_BLOCK_ELEMENTS // width, min(400, 16 * _BLOCK_ELEMENTS // width), 1)
+    n_blocks = -(-count // most)
+    if n_blocks <= 1:
+        return most
+    return -(-count // (n_blocks + n_blocks % 2))  # Even shares for threads.
+
+
+def _without_columns(block: Block) -> Block:
+    return block._replace(X=np.empty((len(block.y), 0)))
+
+
+@dataclass(frozen=True)
+class _MappedRows(Rows):
+    source: Rows
+    change: Callable[[Block], Block]
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    @property
+    def row_shape(self) -> Shape:
+        return self.source.row_shape
+
+    def reduce(
+        self, function: Callable[[Block], T], combine: Any = add, width: int = 0
+    ) -> T:
+        changed = partial(_on_changed_block, function, self.change)
+        return self.source.reduce(changed, combine, width)
+
+    def concatenate(
+        self, function: Callable[[Array], Array], n_outputs: int, width: int = 0
+    ) -> Any:
+        changed = partial(_on_changed_features, function, self.change)
+        return self.source.concatenate(changed, n_outputs, width)
+
+    def strided(self, first: int, step: int) -> Rows:
+        return self.source.strided(first, step).mapped(self.change)
+
+
+def _on_changed_block(function: Any, change: Any, block: Block) -> Any:
+    return function(change(block))
+
+
+def _on_changed_features(function: Any, change: Any, X: Array) -> Array:
+    return function(change(unlabelled(X)).X)
