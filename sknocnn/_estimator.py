@@ -18,18 +18,17 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from . import _prediction, _storage
+from . import _prediction, _score, _storage
+from ._data.convert import is_dask
 from ._data.rows import Rows
 from ._data.threads import serial_blas
-from ._input import query_rows, training_rows
+from ._input import INPUT_ATTRIBUTES, query_rows, require_default_output, training_rows
 from ._parameters import make_seed, make_settings
 from ._progress import Progress
 from ._strategy import stream
 from ._strategy.fit import Fit, fit_rows
 from ._strategy.settings import Settings
 from .activations import Activation
-
-_SHAPE_ATTRIBUTES = ("n_features_in_", "feature_names_in_")
 
 Training = Callable[[Rows, Settings, int], tuple[Fit, stream.Backlog]]
 
@@ -288,7 +287,31 @@ class NonOverlappingCNNRegressor(
         ndarray of shape (n_samples, n_kernels)
             Each kernel's share. A row's sum plus `intercept_` is its prediction.
         """
+        require_default_output(self, X)
         return _prediction.kernel_shares(self, self._query(X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the coefficient of determination, R².
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows. A Dask collection is scored on its workers.
+        y : array-like of shape (n_samples,)
+            The true target.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Non-negative weights.
+
+        Returns
+        -------
+        float
+            R² of `predict(X)` against y.
+        """
+        if not any(map(is_dask, (X, y, sample_weight))):
+            return super().score(X, y, sample_weight)
+        check_is_fitted(self)
+        rows = training_rows(self, X, y, sample_weight, reset=False)
+        return _score.r2(rows, *_prediction.block_predictor(self))
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_state" in vars(self)
@@ -306,7 +329,7 @@ class NonOverlappingCNNRegressor(
         # Validation writes to the estimator, so it gets a copy.
         draft = copy(self)
         rows = training_rows(draft, X, y, weight, reset)
-        shape = {k: v for k, v in vars(draft).items() if k in _SHAPE_ATTRIBUTES}
+        shape = {k: v for k, v in vars(draft).items() if k in INPUT_ATTRIBUTES}
         data = {"X": X, "y": y, "metadata": {"sample_weight": weight}}
         context = self._init_callback_context(max_subtasks=None)
         progress = Progress(self, context, data, shape)
@@ -324,7 +347,7 @@ class NonOverlappingCNNRegressor(
             estimator=self, reconstruction_attributes=fitted, **data
         )
         # One assignment, so that even an interrupt cannot leave half a model.
-        kept = {k: v for k, v in vars(self).items() if k not in _SHAPE_ATTRIBUTES}
+        kept = {k: v for k, v in vars(self).items() if k not in INPUT_ATTRIBUTES}
         self.__dict__ = kept | fitted
         return self
 

@@ -4,154 +4,118 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import check_array
-from sklearn.utils.validation import column_or_1d, validate_data
+from sklearn import get_config
+from sklearn.utils.validation import column_or_1d
 
-from ._data.rows import ArrayRows, Block, Rows
+from ._columns import check_labels, check_shape, first_frame
+from ._data.bags import as_bags, is_bags
+from ._data.convert import as_numbers, as_values, is_dask
+from ._data.rows import ArrayRows, Block, Rows, unlabelled
 from ._typing import Array
 
+# What `training_rows` records on the estimator.
+INPUT_ATTRIBUTES = (
+    "n_features_in_",
+    "feature_names_in_",
+    "_column_labels",
+    "_row_shape",
+)
 
-def training_rows(estimator: Any, X: Any, y: Any, weight: Any, reset: bool) -> Rows:
-    """Also records, or checks, the width and column names of X on `estimator`."""
+
+def training_rows(
+    estimator: Any, X: Any, y: Any, weight: Any, reset: bool, *, labels: bool = False
+) -> Rows:
+    """Also records, or checks, the shape and column labels of X on `estimator`.
+
+    y becomes floats, unless it holds class `labels`.
+    """
     if y is None:
         raise ValueError(
             f"{type(estimator).__name__} requires y to be passed, but the target y is "
             "None."
         )
-    if np.isscalar(weight):
-        weight = None if weight > 0 else np.full(len(y), weight)  # type: ignore[operator]
-    if any(map(_is_dask, (X, y, weight))):
-        from ._data import dask_rows
+    if np.isscalar(weight) or (isinstance(weight, np.ndarray) and not weight.ndim):
+        weight = as_values([weight], "sample_weight").item()
+    features = _features(estimator, X, reset)
+    if is_dask(X):
+        from ._data.dask_input import paired
 
-        X = _dask_features(estimator, X, reset)
-        if weight is not None:
-            weight = _dask_array(weight, "sample_weight")
-        return dask_rows.align(X, _dask_array(y, "y"), weight)
+        return paired(X, features, y, weight, labels)
 
-    X = _features(estimator, X, reset)
-    if weight is not None:
-        weight = _vector(weight, "sample_weight", len(X))
-    return ArrayRows(Block(X, _vector(y, "y", len(X)), weight))
+    y = _vector(y, "y", len(features), labels)
+    if isinstance(weight, float):
+        weight = np.full(len(y), weight)
+    elif weight is not None:
+        weight = _vector(weight, "sample_weight", len(y))
+    return ArrayRows(Block(features, y, weight))
 
 
 def query_rows(estimator: Any, X: Any) -> Rows:
     """Rows to predict for."""
-    if _is_dask(X):
-        from ._data import dask_rows
+    features = _features(estimator, X, reset=False)
+    if is_dask(X):
+        from ._data.dask_input import query
 
-        X = _dask_features(estimator, X, reset=False)
-        return dask_rows.DaskRows(dask_rows.whole_rows(X))
-    X = _features(estimator, X, reset=False)
-    return ArrayRows(Block(X, X[:, :0]))
-
-
-def _is_dask(data: Any) -> bool:
-    return hasattr(type(data), "__dask_graph__")
+        return query(features)
+    return ArrayRows(unlabelled(features))
 
 
-def _features(estimator: Any, X: Any, reset: bool) -> Array:
+def require_default_output(estimator: Any, X: Any) -> None:
+    """For `transform`, whose lazy result scikit-learn would compute to wrap it."""
+    if not is_dask(X):
+        return
+    own = getattr(estimator, "_sklearn_output_config", {})
+    output = own.get("transform", get_config()["transform_output"])
+    if output != "default":
+        raise ValueError(
+            f'set_output(transform="{output}") cannot hold the lazy result that '
+            f"{type(estimator).__name__} gives for Dask input. Use "
+            'set_output(transform="default"), or compute X first.'
+        )
+
+
+def _features(estimator: Any, X: Any, reset: bool) -> Any:
     """X in its own dtype and memory order: blocks are converted as they are read."""
     if sparse.issparse(X):
         raise TypeError(
             "Sparse X is not supported, since patches are dense. Use X.toarray()."
         )
-    array = X
-    if not reset and _is_clean(X, 2) and _is_expected(estimator, X):
-        return np.asarray(X)
-    if not _is_clean(X, 2):
-        if hasattr(X, "columns"):  # Names first: a wrong column explains the rest.
-            validate_data(estimator, X, reset=reset, skip_check_array=True)
-        array = _numeric(X, "X", allow_nd=True, estimator=estimator)
-        _require_matrix(array.shape)
-    if array is X or not hasattr(X, "columns"):
-        validate_data(estimator, array, reset=reset, skip_check_array=True)
-    return np.asarray(array)
+    # Labels are checked before the shape: a wrong column explains the rest.
+    if is_dask(X):
+        from ._data import dask_input
 
-
-def _dask_array(data: Any, name: str) -> Any:
-    from ._data.dask_rows import to_array
-
-    if not _is_dask(data):
-        data = _numeric(data, name, ensure_2d=False, allow_nd=True)
-    return to_array(data, name)
-
-
-def _dask_features(estimator: Any, X: Any, reset: bool) -> Any:
-    array = _dask_array(X, "X")
-    _require_matrix(array.shape)
-    header = np.empty((1, array.shape[1]))
-    if hasattr(X, "columns"):
-        header = X._meta_nonempty if _is_dask(X) else X
-    validate_data(estimator, header, reset=reset, skip_check_array=True)
+        check_labels(estimator, getattr(X, "_meta", None), reset)
+        array = dask_input.features(X)
+    elif is_bags(X, not reset and None in getattr(estimator, "_row_shape", ())):
+        bags = as_bags(X)
+        check_labels(estimator, first_frame(X), reset)
+        check_shape(estimator, (None, bags[0].shape[1]), reset)
+        return bags
+    else:
+        check_labels(estimator, X, reset)
+        array = as_numbers(X, "X", ensure_2d=True, estimator=estimator)
+    shape = array.shape[1:]
+    if not 1 <= len(shape) <= 3 or not all(size > 0 for size in shape):
+        raise ValueError(
+            f"X has shape {array.shape}, but {type(estimator).__name__} reads (rows, "
+            "features), (rows, steps, channels) or (rows, height, width, channels), "
+            "of known and positive sizes. Reshape your data to one of them."
+        )
+    check_shape(estimator, tuple(map(int, shape)), reset)
     return array
 
 
-def _vector(values: Any, name: str, n_rows: int) -> Array:
-    if not _is_clean(values, 1):
-        values = _numeric(values, name, ensure_2d=False)
+def _vector(values: Any, name: str, n_rows: int, labels: bool = False) -> Array:
+    if is_dask(values):
+        from ._data.dask_input import computed
+
+        values = computed(values)
+    values = as_values(values, name, labels)
+    if values.ndim != 1:
         values = column_or_1d(values, warn=name == "y", input_name=name)
     if len(values) != n_rows:
         raise ValueError(
             f"Found inconsistent numbers of samples: X has {n_rows} rows, but {name} "
             f"has {len(values)}."
         )
-    return np.asarray(values, dtype=float)
-
-
-def _is_clean(data: Any, ndim: int) -> bool:
-    """Whether `check_array`, which costs more than a small prediction, has no work."""
-    return (
-        type(data) in (np.ndarray, np.memmap)
-        and data.ndim == ndim
-        and data.dtype.kind in "biuf"
-        and data.size > 0
-    )
-
-
-def _is_expected(estimator: Any, X: Array) -> bool:
-    is_named = hasattr(estimator, "feature_names_in_")
-    return X.shape[1] == estimator.n_features_in_ and not is_named
-
-
-def _numeric(data: Any, name: str, **options: Any) -> Array:
-    if np.ma.isMaskedArray(data):
-        data = np.ma.filled(data.astype(float), np.nan)
-    try:
-        array = check_array(data, ensure_all_finite=False, input_name=name, **options)
-        if array.dtype.kind in "mM":
-            raise np.exceptions.DTypePromotionError
-        return array if array.dtype.kind in "biuf" else array.astype(float)
-    except np.exceptions.DTypePromotionError as error:
-        raise ValueError(
-            f"{name} holds dates or durations, which have no unit as numbers. Drop "
-            "them, or convert them first, to days for example."
-        ) from error
-    except ValueError as error:
-        if "string" not in str(error):
-            raise
-        raise ValueError(
-            f"{name} holds strings, but must be numeric ({error}). Encode or drop them "
-            "first, for example with sklearn.preprocessing.OneHotEncoder."
-        ) from error
-
-
-def _require_matrix(shape: tuple[int, ...]) -> None:
-    if len(shape) == 2:
-        return
-    advice = "Reshape your data to one row for each sample."
-    if len(shape) == 3:
-        advice = (
-            "Pass X.reshape(len(X), -1), with "
-            f"kernel_size={shape[2]} if the axes are (sample, window, feature); with "
-            f"input_shape={shape[1:]}, kernel_size=({shape[1]}, 1) if they are "
-            f"(sample, variable, step); or with input_shape={shape[1:]} and "
-            "kernel_size=(height, width) of a tile if they are images."
-        )
-    elif len(shape) == 4:
-        advice = (
-            f"For images with channels last, pass X.reshape(len(X), -1) with "
-            f"input_shape={shape[1:]} and kernel_size=(height, width) of a tile."
-        )
-    raise ValueError(
-        f"X must be 2-D, but is {len(shape)}-D with shape {shape}. {advice}"
-    )
+    return values

@@ -29,6 +29,12 @@ def predictions(estimator: Any, rows: Rows) -> Any:
     return _over_rows(_output, estimator, rows, 1)[:, 0]
 
 
+def block_predictor(estimator: Any) -> tuple[Any, int]:
+    """A function from a block of X to its predictions, and its width."""
+    network, layout = user_network(estimator), load_layout(estimator._state)
+    return partial(_output, network, layout), network.width
+
+
 def kernel_shares(estimator: Any, rows: Rows) -> Any:
     return _over_rows(_kernel_shares, estimator, rows, estimator.n_kernels_)
 

@@ -52,10 +52,7 @@ def test_values_that_are_not_finite(n, value, word, where, name):
         (lambda X, y: (X * 1e200, y), "too large"),
         (lambda X, y: (X, y * 1e-200), "too small"),
         (lambda X, y: (sparse.csr_array(X), y), "Sparse.*toarray"),
-        (
-            lambda X, y: (X.reshape(-1, 6, 3), y),
-            r"3-D.*X.reshape\(len\(X\), -1\).*kernel_size=3.*input_shape=\(6, 3\)",
-        ),
+        (lambda X, y: (X.reshape(-1, 1, 2, 3, 3), y), "has shape.*Reshape"),
     ],
 )
 def test_failed_refit_names_the_cause_and_keeps_the_model(spoil, message):

@@ -1,0 +1,181 @@
+"""Pair the rows of Dask collections. Imported only when such data arrive.
+
+A merge, `set_index` or shuffle orders its rows anew each time it runs, and Dask's
+optimiser gives `frame[columns]` and `frame.y` a run each. So chunks are taken from
+the unoptimised graphs, in which they descend from the same tasks.
+"""
+
+import re
+import warnings
+from functools import partial
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.core import get_dependencies
+
+from .._typing import Array
+from .convert import as_numbers, as_values, is_dask
+from .dask_rows import DaskRows
+from .rows import Block, unlabelled
+
+# The tasks of a frame's shuffles. Those that permute or rechunk an array keep order.
+_SHUFFLE = re.compile("(disk|task|simple|p2p)shuffle|shuffle-transfer|hash-?join")
+_PERSIST = (
+    "Persist the one frame that holds all the columns, with frame = frame.persist(), "
+    "before you select from it."
+)
+
+
+def features(X: Any) -> Any:
+    """X as an array with whole rows in each chunk. Lengths may stay unknown."""
+    X = _array(X, "X")
+    split = {axis: -1 for axis in range(1, X.ndim) if X.numblocks[axis] > 1}
+    return X.rechunk(split) if split else X
+
+
+def query(array: Any) -> DaskRows:
+    """Rows to predict for, from the result of `features`."""
+    chunks = _chunks(array)
+    if _shuffles(chunks):
+        warnings.warn(
+            "X comes from a merge, set_index or shuffle, whose rows may change order "
+            f"each time they are computed, and so may the results. {_PERSIST}",
+            stacklevel=5,
+        )
+    return DaskRows(array, list(zip(chunks)), _read_features)
+
+
+def paired(X: Any, array: Any, y: Any, weight: Any, labels: bool) -> DaskRows:
+    """Rows of a Dask X, whose `features` are `array`. `weight` may be a scalar."""
+    vectors = {"y": y, "sample_weight": weight}
+    if weight is None or isinstance(weight, float):
+        del vectors["sample_weight"]
+    arrays = {k: _array(v, k, labels and k == "y") for k, v in vectors.items()}
+    columns, sizes = _zipped_frames([X, *vectors.values()]), []
+    if columns is None:
+        _require_same_shuffles([_chunks(a) for a in (array, *arrays.values())])
+        array = _sized(array)
+        aligned = [_aligned(vector, name, array) for name, vector in arrays.items()]
+        columns, sizes = [_chunks(a) for a in (array, *aligned)], list(array.chunks[0])
+    if "sample_weight" not in vectors:
+        columns.append([weight] * len(columns[0]))
+    chunks = list(zip(*columns, strict=True))
+    return DaskRows(array, chunks, partial(_read, labels), known_sizes=sizes)
+
+
+def computed(vector: Any) -> Any:
+    """y or the weights, to go beside an X that is in memory."""
+    _require_same_shuffles([[], _chunks(vector)])
+    return vector.compute()
+
+
+def _is_frame(data: Any) -> bool:
+    return is_dask(data) and hasattr(data, "to_dask_array")
+
+
+def _array(data: Any, name: str, labels: bool = False) -> Any:
+    """Any input as a Dask array. Its dtypes are checked now, and not on a worker."""
+    convert = partial(_convert, name, labels)
+    if _is_frame(data):
+        meta = convert(data._meta_nonempty)[:0]
+        array = data.map_partitions(convert, meta=meta, enforce_metadata=False)
+    elif is_dask(data):
+        array = da.asarray(data)
+        if array.dtype.kind != "O":
+            convert(np.zeros(1, array.dtype))
+    else:
+        array = da.from_array(convert(data), chunks=-1)
+    if name != "X" and array.shape[1:] not in ((), (1,)):
+        raise ValueError(f"{name} should be a 1d array, but has shape {array.shape}.")
+    return array
+
+
+def _convert(name: str, labels: bool, data: Any) -> Array:
+    if labels:
+        return as_values(data, name, labels)
+    return as_numbers(data, name) if len(data) else np.empty(np.shape(data))
+
+
+def _chunks(data: Any) -> list[Any]:
+    chunks = data.to_delayed(optimize_graph=False)
+    return chunks if isinstance(chunks, list) else list(chunks.ravel())
+
+
+def _shuffles(chunks: list[Any]) -> set[Any]:
+    """The tasks of shuffles yet to run. A persisted one keeps only its name."""
+    graph = dict(chunks[0].dask) if chunks else {}
+    named = {key for key in graph if _SHUFFLE.search(str(key))}
+    return {key for key in named if get_dependencies(graph, key) - named}
+
+
+def _require_same_shuffles(columns: list[list[Any]]) -> None:
+    first, *others = map(_shuffles, columns)
+    if any(other != first for other in others):
+        raise ValueError(
+            "The rows of X, y and sample_weight cannot be paired: some come from a "
+            "merge, set_index or shuffle that the others do not share, and its order "
+            f"may change each time it is computed. {_PERSIST}"
+        )
+
+
+def _zipped_frames(data: list[Any]) -> list[list[Any]] | None:
+    """The partitions of each, if all are frames whose partitions correspond."""
+    if not all(map(_is_frame, data)):
+        return None
+    columns = [_chunks(frame) for frame in data]
+    if len(set(map(len, columns))) > 1:
+        return None
+    _require_same_shuffles(columns)
+    if set.intersection(*(set(chunks[0].dask) for chunks in columns)):  # One source.
+        return columns
+    sizes = dask.compute(*([dask.delayed(len)(c) for c in cs] for cs in columns))
+    return columns if all(size == sizes[0] for size in sizes) else None
+
+
+def _sized(array: Any) -> Any:
+    # On a copy, since Dask fills the sizes in place.
+    return array.copy().compute_chunk_sizes() if np.isnan(array.size) else array
+
+
+def _aligned(vector: Any, name: str, X: Any) -> Any:
+    vector = _sized(vector)
+    if len(vector) != len(X):
+        raise ValueError(
+            f"{name} must hold one value for each of the {len(X)} rows of X, but has "
+            f"shape {vector.shape}."
+        )
+    return vector.rechunk({0: X.chunks[0]})
+
+
+def _read_features(X: Any) -> Block:
+    return unlabelled(_convert("X", False, X))
+
+
+def _read(labels: bool, X: Any, y: Any, weight: Any) -> Block:
+    _require_same_rows(X, y, "y")
+    if isinstance(weight, float):
+        weight = np.full(len(X), weight)
+    elif weight is not None:
+        _require_same_rows(X, weight, "sample_weight")
+    if not len(X):
+        return _read_features(X)
+    if weight is not None:
+        weight = as_values(weight, "sample_weight").ravel()
+    return Block(as_numbers(X, "X"), as_values(y, "y", labels).ravel(), weight)
+
+
+def _require_same_rows(X: Any, vector: Any, name: str) -> None:
+    """Unrelated indexes are ignored, as in memory. Permuted ones show a mistake."""
+    if len(X) != len(vector):
+        fault = f"has {len(X)} rows in X, but {len(vector)} in {name}"
+    elif (
+        hasattr(X, "index")
+        and not X.index.equals(vector.index)
+        and X.index.isin(vector.index).all()
+    ):
+        fault = f"has its rows in one order in X, and in another in {name}"
+    else:
+        return
+    raise ValueError(f"The rows cannot be paired: a partition {fault}. {_PERSIST}")
