@@ -9,7 +9,12 @@ _REACH = 10.0  # The normal density is below 1e-22 beyond it.
 # Panels narrow toward zero, where an activation of a long kernel bends sharply.
 _HALF_EDGES = np.array([0.03, 0.1, 0.25, 0.5, 1, 1.5, 2.5, 4, 6, _REACH])
 _EDGES = np.concatenate([-_HALF_EDGES, [0.0], _HALF_EDGES])
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(12)
+_LEGENDRE = np.polynomial.legendre.leggauss(12)
+
+# Enough for the density alone. The caller adds the edges that its function needs.
+COARSE_REACH = 9.5
+COARSE_EDGES = np.array([-COARSE_REACH, -3.5, 0, 3.5, COARSE_REACH])
+_COARSE_LEGENDRE = np.polynomial.legendre.leggauss(16)
 
 
 def gaussian_rule(splits: ArrayLike = ()) -> tuple[Array, Array]:
@@ -21,8 +26,21 @@ def gaussian_rule(splits: ArrayLike = ()) -> tuple[Array, Array]:
     splits = np.clip(np.asarray(splits, dtype=float), -_REACH, _REACH)
     batch = splits.shape[:-1]
     fixed = np.broadcast_to(_EDGES, (*batch, len(_EDGES)))
-    edges = np.sort(np.concatenate([fixed, splits], axis=-1))[..., None]
-    half_width = np.diff(edges, axis=-2) / 2
-    z = edges[..., :-1, :] + half_width * (_NODES + 1)
-    weight = half_width * _WEIGHTS * np.exp(-z * z / 2) / np.sqrt(2 * np.pi)
-    return z.reshape(*batch, -1), weight.reshape(*batch, -1)
+    return _panel_rule(np.sort(np.concatenate([fixed, splits], axis=-1)), *_LEGENDRE)
+
+
+def coarse_rule(edges: Array) -> tuple[Array, Array]:
+    """Like `gaussian_rule`, on just the panels between the sorted `edges`."""
+    return _panel_rule(edges, *_COARSE_LEGENDRE)
+
+
+def normal_density(z: Array) -> Array:
+    return np.exp(-0.5 * z * z) * (2 * np.pi) ** -0.5
+
+
+def _panel_rule(edges: Array, nodes: Array, weights: Array) -> tuple[Array, Array]:
+    half_width = (edges[..., 1:, None] - edges[..., :-1, None]) / 2
+    z = edges[..., :-1, None] + half_width * (nodes + 1)
+    weight = half_width * weights * normal_density(z)
+    shape = (*edges.shape[:-1], (edges.shape[-1] - 1) * len(nodes))
+    return z.reshape(shape), weight.reshape(shape)

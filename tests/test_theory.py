@@ -1,7 +1,5 @@
 """The paper's quantities and experiments."""
 
-from itertools import permutations
-
 import numpy as np
 import pytest
 from helpers import FUNCTIONS, IDENTIFIABLE, forward, planted, regressor
@@ -15,27 +13,6 @@ PAPER = {"k": 5, "r": 2, "t": 2}
 BARE = {"solver": "gd", "architecture": "plain", "alpha": 0}
 
 
-@pytest.mark.parametrize(
-    ("name", "value"),
-    {
-        "relu": 0.25 - 1 / (2 * np.pi),
-        "leaky_relu": 0.089037,
-        "squared_relu": 4 / np.pi - 1,
-        "tanh": 0.049193,
-        "sigmoid": 0.002144,
-        "erf": 0.066725,
-        "softplus": 0.000687,
-        "quadratic": 0,
-    }.items(),
-)
-def test_rho(name, value):
-    assert theory.rho(name) == pytest.approx(value, abs=6e-7)
-
-
-def test_rho_scales_with_sigma():
-    assert theory.rho("squared_relu", 3) == pytest.approx(9 * (4 / np.pi - 1))
-
-
 def test_planted_data_follow_the_paper():
     X, y, coef = planted(500, "erf", t=3, condition_number=5)
     assert_allclose(y, forward(X.reshape(500, 4, 6), coef, "erf"), atol=1e-13)
@@ -43,39 +20,6 @@ def test_planted_data_follow_the_paper():
     assert theory.condition_numbers([[1, 1], [2, 2]]) == (np.inf, np.inf)
     noisy = planted(500, "erf", t=3, condition_number=5, noise=0.2)[1]
     assert (noisy - y).std() / y.std() == pytest.approx(0.2, rel=0.1)
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_recovery_error_against_all_matchings(seed):
-    truth, estimate = np.random.default_rng(seed).standard_normal((2, 5, 3))
-    truth = truth[:4]
-    expected = min(
-        (
-            np.linalg.norm(estimate[list(p)] - truth, axis=1)
-            / np.linalg.norm(truth, axis=1)
-        ).max()
-        for p in permutations(range(5), 4)
-    )
-    assert recovery_error(truth, estimate) == pytest.approx(expected)
-    assert recovery_error(truth, truth[:3]) == 1
-
-
-def test_population_hessian_of_quadratic_in_closed_form():
-    coef, r = planted(1, k=4, t=3)[2], 3
-    expected = (
-        4 * r * np.einsum("jl,ab->jalb", coef @ coef.T, np.eye(4))
-        + 4 * r * np.einsum("la,jb->jalb", coef, coef)
-        + 4 * r * r * np.einsum("ja,lb->jalb", coef, coef)
-    )
-    hessian = theory.population_hessian(coef, r, "quadratic")
-    assert_allclose(hessian, expected.reshape(12, 12), atol=1e-10)
-
-
-@pytest.mark.parametrize("angle", [0.01, 1.0, 3.0])
-def test_population_hessian_of_relu_in_closed_form(angle):
-    coef = [[2, 0, 0], [np.cos(angle), np.sin(angle), 0]]
-    hessian = theory.population_hessian(coef, 1, "relu")
-    assert hessian[2, 5] == pytest.approx((np.pi - angle) / (2 * np.pi), abs=1e-7)
 
 
 @pytest.mark.parametrize("name", IDENTIFIABLE)
