@@ -1,11 +1,20 @@
-"""One-hidden-layer non-overlapping CNNs for scikit-learn."""
+"""One-hidden-layer CNNs over the windows of a row, for scikit-learn."""
 
 from . import datasets, metrics, theory
-from ._estimator import NonOverlappingCNNRegressor
+from ._estimators.classifier import NonOverlappingCNNClassifier
+from ._estimators.regressor import NonOverlappingCNNRegressor
 from .activations import Activation
 
 __version__ = "0.1.0"
-__all__ = ["Activation", "NonOverlappingCNNRegressor", "datasets", "metrics", "theory"]
+__all__ = [
+    "Activation",
+    "NonOverlappingCNNClassifier",
+    "NonOverlappingCNNRegressor",
+    "datasets",
+    "metrics",
+    "theory",
+]
 
 # Pickles name these, and must outlive any move of the private modules.
+NonOverlappingCNNClassifier.__module__ = __name__
 NonOverlappingCNNRegressor.__module__ = Activation.__module__ = __name__

@@ -20,10 +20,10 @@ def jittered_cholesky(matrix: Array, shift: Array | float = 0.0) -> Array:
     """Factor a semi-definite matrix, with about the least jitter that allows it."""
     diagonal = matrix.diagonal()
     jitter = 30 * np.finfo(matrix.dtype).eps * (diagonal + diagonal.mean()) + 1e-30
-    for _ in range(16):
-        if (factor := cholesky(matrix, shift + jitter)) is not None:
+    for power in range(17):
+        extra = 10.0 ** (power - 1) * jitter if power else 0
+        if (factor := cholesky(matrix, shift + extra)) is not None:
             return factor
-        jitter = 10 * jitter
     raise np.linalg.LinAlgError("A Gauss-Newton matrix is not finite.")
 
 
@@ -43,5 +43,5 @@ def least_squares(features: Array, y: Array, ridge: float = 1e-9) -> Array:
     """Regression coefficients, with a ridge relative to the features' mean square."""
     features = features.astype(float, copy=False)
     gram = features.T @ features
-    factor = jittered_cholesky(gram, ridge * gram.diagonal().mean())
-    return solve(factor, y @ features)
+    factor = jittered_cholesky(gram, ridge * gram.diagonal().mean() + 1e-100)
+    return solve(factor, features.T @ y)

@@ -1,8 +1,7 @@
 """Type aliases."""
 
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
-Architecture: TypeAlias = Literal["plain", "weighted", "positional"]

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_scalar
 
-from ._data.rows import ArrayRows, Block
-from ._network import make_network
+from ._data.rows import ArrayRows, unlabelled
 from ._typing import Array
 from .activations import Activation, get_activation
 
@@ -78,15 +77,14 @@ def make_planted_cnn(
     left = np.linalg.qr(rng.standard_normal((n_kernels, rank)))[0]
     right = np.linalg.qr(rng.standard_normal((kernel_size, rank)))[0]
     coef = (left * np.linspace(1, condition_number, rank)) @ right.T
-    network = make_network(
-        get_activation(activation), coef, np.ones((n_patches, n_kernels))
-    )
+    function = get_activation(activation).function
 
     def label(X: Array) -> Array:
-        return network.predict(X.reshape(len(X), n_patches, kernel_size))[:, None]
+        hidden = function(X.reshape(-1, kernel_size) @ coef.T).reshape(len(X), -1)
+        return hidden @ np.ones((hidden.shape[1], 1))
 
     X = rng.standard_normal((n_samples, n_patches * kernel_size))
-    y = ArrayRows(Block(X, np.empty(n_samples))).concatenate(label, 1)[:, 0]
+    y = ArrayRows(unlabelled(X)).concatenate(label, 1)[:, 0]
     if noise:
         y += noise * y.std() * rng.standard_normal(n_samples)
     return X, y, coef

@@ -7,22 +7,29 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_array, check_scalar, check_X_y
 
-from ._curvature import exact_curvature, kernel_hessian
-from ._data.layout import make_layout
+from ._data.layout import Layout
 from ._data.rows import ArrayRows, Block
 from ._data.threads import serial_blas
-from ._model import coefficients
-from ._network import make_network
-from ._parameters import make_seed
-from ._population import (
+from ._data.training import Training
+from ._estimators.parameters import check_size, make_seed
+from ._estimators.shapes import make_layout
+from ._fit.arena import Arena
+from ._fit.problem import prepare
+from ._fit.settings import Monitor, Settings
+from ._fit.starts import Starts
+from ._inference.hessian import exact_curvature
+from ._landscape.population import (
     condition_numbers,
     population_gradient,
     population_hessian,
     population_risk,
     rho,
 )
-from ._strategy.settings import Settings
-from ._strategy.subsample import prepare
+from ._model.formula import to_formula
+from ._model.frame import identity_frame
+from ._model.losses import SquaredError
+from ._model.network import Network
+from ._optim.objective import PassingRows
 from ._typing import Array
 from .activations import Activation, get_activation
 
@@ -59,12 +66,14 @@ def empirical_hessian(
         Its rows and columns follow ``coef.ravel()``.
     """
     kernels = check_array(coef, dtype=float, input_name="coef")
-    data = _block(X, y)
-    settings = _plain(data, len(kernels), kernels.shape[1], activation)
-    ones = np.ones((settings.layout.n_patches, len(kernels)))
-    network = make_network(settings.activation, kernels, ones)
-    parts = exact_curvature(network, settings.layout, ArrayRows(data))
-    return kernel_hessian(*parts).reshape(kernels.size, kernels.size)
+    rows, layout, n_rows = _rows(X, y, kernels.shape[1])
+    settings, frame = _plain(layout, len(kernels), activation), identity_frame(layout)
+    weights = {"sum": np.ones((len(kernels), 1)), "intercept": np.zeros((1, 1))}
+    network = Network(
+        frame, settings.activation, frame.from_user(kernels), weights, True
+    )
+    source = PassingRows(rows, frame, settings.loss, n_rows, n_rows, n_rows, np.float64)
+    return exact_curvature(network, source)[1]
 
 
 def tensor_init(
@@ -108,27 +117,24 @@ def tensor_init(
     True
     """
     check_scalar(n_kernels, "n_kernels", Integral, min_val=1)
-    data = _block(X, y)
-    settings = _plain(data, n_kernels, kernel_size, activation)
+    rows, layout, n_rows = _rows(X, y, kernel_size)
+    settings = _plain(layout, n_kernels, activation)
     with serial_blas(), np.errstate(all="ignore"):
-        starts = prepare(
-            ArrayRows(data), settings, make_seed(random_state), n_moments=len(data.y)
-        )
-        network = starts("plain")
-    return coefficients(network, starts.space.frame(network), np.arange(n_kernels)).coef
+        problem = prepare(rows, settings, Monitor(), make_seed(random_state), n_rows)
+        network = Starts(Arena(problem, problem.sample), n_kernels).plain()
+    return to_formula(network, problem.loss).coef
 
 
-def _block(X: ArrayLike, y: ArrayLike) -> Block:
+def _rows(X: ArrayLike, y: ArrayLike, kernel_size: int) -> tuple[Training, Layout, int]:
     features, target = check_X_y(X, y, y_numeric=True)
-    return Block(features, target.astype(float))
+    rows = Training(ArrayRows(Block(features, target.astype(float)[:, None])))
+    return rows, make_layout(features.shape[1:], kernel_size), len(target)
 
 
-def _plain(
-    data: Block, n_kernels: int, kernel_size: int, activation: str | Activation
-) -> Settings:
-    layout = make_layout(data.X.shape[1], kernel_size)
+def _plain(layout: Layout, n_kernels: int, activation: str | Activation) -> Settings:
+    terms = frozenset({"sum"}), frozenset[str]()
     settings = Settings(
-        layout, get_activation(activation), n_kernels, architecture="plain"
+        layout, get_activation(activation), SquaredError(), n_kernels, *terms
     )
-    settings.check_size()
+    check_size(settings)
     return settings

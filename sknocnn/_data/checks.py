@@ -10,9 +10,15 @@ def require_finite(values: Array, name: str) -> None:
     if not np.isfinite(values).all():
         found = "NaN" if np.isnan(values).any() else "infinity"
         raise ValueError(
-            f"Input {name} contains {found}. NonOverlappingCNNRegressor needs finite "
-            "values: drop those rows, or impute them, for example with "
-            "sklearn.impute.SimpleImputer in a Pipeline."
+            f"Input {name} contains {found}, which cannot be fitted: drop those rows."
+        )
+
+
+def refuse_infinity(X: Array) -> None:
+    if np.isinf(X).any():
+        raise ValueError(
+            "Input X contains infinity: drop those rows, or mark the values as missing "
+            "with NaN."
         )
 
 

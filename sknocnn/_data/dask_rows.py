@@ -39,9 +39,6 @@ class DaskRows(Rows):
     step: int = 1
     known_sizes: list[int] = field(default_factory=list)  # Shared by strided views.
 
-    def __len__(self) -> int:
-        return len(range(self.first, sum(self._sizes()), self.step))
-
     @property
     def row_shape(self) -> Shape:
         return self.X.shape[1:]

@@ -1,139 +1,242 @@
-"""How the columns of a row are cut into patches."""
+"""How a block of rows is cut into patches, and what the linear term reads of it."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from math import prod
-from numbers import Integral
-from typing import Any
+from math import gcd, prod
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from .._typing import Array
+from .groups import EqualGroups, Groups, UnequalGroups
+
+
+class Patches(NamedTuple):
+    values: Array  # (n_patches in the block, patch_size)
+    groups: Groups
 
 
 @dataclass(frozen=True)
-class Layout:
-    """A row is an image in C order, then covariates. A 1-D row is one pixel high."""
+class Layout(ABC):
+    """A row is an image in C order. A signal is one pixel high, and a bag has no width.
+
+    Covariates, and then controls, are a table's last columns. In other kinds of row
+    they are the last channels, which `image` does not count.
+    """
 
     image: tuple[int, int, int]  # height, width, channels
     tile: tuple[int, int]
+    stride: tuple[int, int]
     n_covariates: int = 0
-
-    @property
-    def grid(self) -> tuple[int, int]:
-        """The number of tiles down and across."""
-        return -(-self.image[0] // self.tile[0]), -(-self.image[1] // self.tile[1])
-
-    @property
-    def n_patches(self) -> int:
-        return prod(self.grid)
+    n_controls: int = 0
+    is_table: bool = True
+    padding: bool = False
 
     @property
     def patch_size(self) -> int:
         return prod(self.tile) * self.image[2] + self.n_covariates
 
+    @property
+    def n_extras(self) -> int:
+        return self.n_covariates + self.n_controls
+
+    @property
+    def is_ragged(self) -> bool:
+        return isinstance(self, BagLayout)
+
+    @property
+    def n_patches(self) -> int:
+        """In a row; 1 for bags, whose patches all share one position."""
+        return prod(self.grid)
+
+    @property
+    @abstractmethod
+    def grid(self) -> tuple[int, int]:
+        """The number of patches down and across."""
+
+    @property
+    @abstractmethod
+    def kinds(self) -> Array:
+        """For each column of `cells`, a number that columns of one quantity share."""
+
+    @property
+    @abstractmethod
+    def entries(self) -> Array:
+        """The column of `cells` behind each entry of each patch; -1 is padding."""
+
+    @property
+    @abstractmethod
+    def linear_columns(self) -> dict[str, Array]:
+        """Which of `linear_features` are "columns", and which are "controls"."""
+
+    @abstractmethod
+    def cells(self, X: Array) -> Patches:
+        """X as one table: a line for each row, or for each step of a bag."""
+
+    @abstractmethod
+    def from_cells(self, cells: Patches) -> Array:
+        """Rows that have these cells."""
+
+    @abstractmethod
+    def groups(self, X: Array) -> Groups:
+        """Which row each patch of a block belongs to."""
+
+    @abstractmethod
+    def extract(self, X: Array, dtype: DTypeLike = np.float64) -> Patches:
+        """The patches of a block of rows; a view if they can be."""
+
+    @abstractmethod
+    def linear_features(self, X: Array) -> Array:
+        """Shaped (n_rows, n_linear_features)."""
+
+
+@dataclass(frozen=True)
+class GridLayout(Layout):
+    """Rows of one shape."""
+
     @cached_property
-    def _columns(self) -> Array:
-        """The column of X behind each entry of the flattened patches; -1 is padding."""
-        (height, width, channels), (down, across) = self.image, self.grid
-        padded = np.full((down * self.tile[0], across * self.tile[1], channels), -1)
-        padded[:height, :width] = np.arange(prod(self.image)).reshape(self.image)
-        tiles = padded.reshape(down, self.tile[0], across, -1).swapaxes(1, 2)
-        covariates = prod(self.image) + np.arange(self.n_covariates)
-        return np.hstack(
-            [tiles.reshape(self.n_patches, -1), np.tile(covariates, (down * across, 1))]
-        ).ravel()
+    def grid(self) -> tuple[int, int]:
+        down, across = (
+            int(count_patches(*sizes, self.padding))
+            for sizes in zip(self.image, self.tile, self.stride, strict=False)
+        )
+        return down, across
+
+    @cached_property
+    def _places(self) -> tuple[Array, Array]:
+        """The columns of the image, and those of the extras in each pixel."""
+        size = prod(self.image)
+        if self.is_table:
+            extras = size + np.arange(self.n_extras)[None]
+            return np.arange(size).reshape(self.image), extras
+        height, width, channels = self.image
+        places = np.arange(height * width * (channels + self.n_extras))
+        places = places.reshape(height * width, -1)
+        return places[:, :channels].reshape(self.image), places[:, channels:]
+
+    @cached_property
+    def entries(self) -> Array:
+        image, extras = self._places
+        margins = [(0, a + b) for a, b in zip(self.tile, self.stride, strict=True)]
+        padded = np.pad(image, [*margins, (0, 0)], constant_values=-1)
+        down, across = (
+            step * np.arange(count)[:, None] + np.arange(size)
+            for count, step, size in zip(self.grid, self.stride, self.tile, strict=True)
+        )
+        tiles = padded[down[:, None, :, None], across[None, :, None, :]]
+        covariates = np.tile(extras[0, : self.n_covariates], (self.n_patches, 1))
+        return np.hstack([tiles.reshape(self.n_patches, -1), covariates])
+
+    @cached_property
+    def kinds(self) -> Array:
+        image, extras = self._places
+        down, across = (
+            np.arange(size) % gcd(tile, step)
+            for size, tile, step in zip(
+                self.image, self.tile, self.stride, strict=False
+            )
+        )
+        kinds = np.empty(image.size + extras.size, int)
+        kinds[image], kinds[extras] = image[down][:, across], extras[0]
+        return np.unique(kinds, return_inverse=True)[1]
+
+    @cached_property
+    def linear_columns(self) -> dict[str, Array]:
+        image, extras = self._places
+        covariates, controls = np.split(extras[0], [self.n_covariates])
+        return {"columns": np.r_[image.ravel(), covariates], "controls": controls}
 
     @cached_property
     def _is_consecutive(self) -> bool:
-        return np.array_equal(self._columns, np.arange(len(self._columns)))
+        return np.array_equal(self.entries.ravel(), np.arange(self.entries.size))
 
-    def patches(self, X: Array, dtype: DTypeLike = np.float64) -> Array:
-        """Cut a block of rows to (n_rows, n_patches, patch_size); a view if it can."""
-        if not self._is_consecutive:
-            X = X.take(self._columns, axis=1)
-            X[:, self._columns < 0] = 0
-        X = np.ascontiguousarray(X, dtype=dtype)
-        return X.reshape(len(X), self.n_patches, self.patch_size)
+    def cells(self, X: Array) -> Patches:
+        return Patches(X.reshape(len(X), -1), EqualGroups(len(X), 1))
 
+    def from_cells(self, cells: Patches) -> Array:
+        return cells.values
 
-def make_layout(
-    n_features: int,
-    kernel_size: Any,
-    input_shape: Any = None,
-    n_covariates: int = 0,
-    padding: bool = False,
-) -> Layout:
-    """Check the estimator's shape parameters against the width of X."""
-    n_columns = n_features - n_covariates
-    if n_columns < 1:
-        raise ValueError(
-            f"n_covariates={n_covariates} leaves no columns for the patches: X has "
-            f"n_features={n_features}. Lower n_covariates."
-        )
-    if input_shape is None:
-        return Layout(
-            (1, n_columns, 1), (1, _run(n_columns, kernel_size, padding)), n_covariates
-        )
+    def groups(self, X: Array) -> Groups:
+        return EqualGroups(len(X), self.n_patches)
 
-    if not _is_shape(input_shape, (2, 3)):
-        raise ValueError(
-            "input_shape must be (height, width) or (height, width, channels) in "
-            f"positive integers, got {input_shape!r}."
-        )
-    height, width, channels = (*map(int, input_shape), 1)[:3]
-    if height * width * channels != n_columns:
-        raise ValueError(
-            f"input_shape={input_shape} needs {height * width * channels} columns, but "
-            f"X has {n_columns} besides its n_covariates={n_covariates}. Correct "
-            "input_shape or n_covariates."
-        )
-    tile = (height, width) if kernel_size is None else kernel_size
-    if not _is_shape(tile, (2,)):
-        raise ValueError(
-            "With input_shape, kernel_size must be a (height, width) pair of positive "
-            f"integers, got {kernel_size!r}. A kernel always spans all channels."
-        )
-    if tile[0] > height or tile[1] > width:
-        raise ValueError(
-            f"kernel_size={kernel_size} is larger than input_shape={input_shape}."
-        )
-    if not padding and (height % tile[0] or width % tile[1]):
-        raise ValueError(
-            f"kernel_size={kernel_size} does not tile input_shape={input_shape}. Use a "
-            f"height in {_divisors(height)} and a width in {_divisors(width)}, or set "
-            "padding=True to fill the last tiles with zeros."
-        )
-    return Layout((height, width, channels), (int(tile[0]), int(tile[1])), n_covariates)
+    def extract(self, X: Array, dtype: DTypeLike = np.float64) -> Patches:
+        X, entries = X.reshape(len(X), -1), self.entries.ravel()
+        if self._is_consecutive:
+            X = X[:, : len(entries)]
+        else:
+            X = X.take(entries, axis=1)
+            X[:, entries < 0] = 0
+        values = np.ascontiguousarray(X, dtype=dtype).reshape(-1, self.patch_size)
+        return Patches(values, self.groups(X))
+
+    def linear_features(self, X: Array) -> Array:
+        return X.reshape(len(X), -1)
 
 
-def _run(n_columns: int, kernel_size: Any, padding: bool) -> int:
-    """The number of consecutive columns in a patch."""
-    if kernel_size is None:
-        return n_columns
-    if not _is_shape([kernel_size], (1,)):
-        raise ValueError(
-            f"kernel_size must be a positive integer or None, got {kernel_size!r}. "
-            "A (height, width) pair needs input_shape as well."
-        )
-    if n_columns % kernel_size and not padding:
-        raise ValueError(
-            f"X has {n_columns} features to cut into patches, which is not divisible "
-            f"by kernel_size={kernel_size}. Use one of {_divisors(n_columns)}, or set "
-            "padding=True to fill the last patch with zeros."
-        )
-    return int(kernel_size)
+@dataclass(frozen=True)
+class BagLayout(Layout):
+    """X is an array of objects: tables of (steps, channels), of any length."""
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        return 1, 1
+
+    @property
+    def kinds(self) -> Array:
+        return np.arange(self.image[2] + self.n_extras)
+
+    @property
+    def entries(self) -> Array:
+        own, covariates = np.arange(self.image[2]), np.arange(self.n_covariates)
+        return np.r_[np.tile(own, self.tile[1]), len(own) + covariates][None]
+
+    @cached_property
+    def linear_columns(self) -> dict[str, Array]:
+        n_channels = len(self.kinds)
+        means, controls = np.split(self.kinds, [n_channels - self.n_controls])
+        totals = n_channels + np.arange(self.image[2])
+        return {"columns": np.r_[means, totals, 2 * n_channels], "controls": controls}
+
+    def cells(self, X: Array) -> Patches:
+        lengths = np.fromiter(map(len, X), int, len(X))
+        return Patches(np.concatenate(list(X), dtype=float), UnequalGroups(lengths))
+
+    def from_cells(self, cells: Patches) -> Array:
+        bags = np.split(cells.values, np.cumsum(cells.groups.lengths)[:-1])
+        return np.fromiter(bags, object, len(bags))
+
+    def groups(self, X: Array) -> UnequalGroups:
+        lengths = np.fromiter(map(len, X), int, len(X))
+        size, stride = self.tile[1], self.stride[1]
+        counts = count_patches(lengths, size, stride, self.padding)
+        return UnequalGroups(counts)
+
+    def extract(self, X: Array, dtype: DTypeLike = np.float64) -> Patches:
+        steps, bags = self.cells(X)
+        size, stride, channels = self.tile[1], self.stride[1], self.image[2]
+        groups = self.groups(X)
+        ends = groups.spread(np.cumsum(bags.lengths))
+        order = np.arange(groups.lengths.sum()) - groups.spread(groups.starts)
+        first = ends - groups.spread(np.asarray(bags.lengths)) + stride * order
+        places = first[:, None] + np.arange(size)
+        tiles = steps[np.minimum(places, len(steps) - 1), :channels]
+        tiles[places >= ends[:, None]] = 0
+        covariates = steps[first, channels : channels + self.n_covariates]
+        values = np.hstack([tiles.reshape(len(first), -1), covariates], dtype=dtype)
+        return Patches(values, groups)
+
+    def linear_features(self, X: Array) -> Array:
+        """Each bag's mean step, then the total of its steps, then their number."""
+        steps, bags = self.cells(X)
+        totals, lengths = bags.sum(steps.T).T, np.reshape(bags.lengths, (-1, 1))
+        return np.hstack([totals / lengths, totals, lengths])
 
 
-def _is_shape(shape: Any, lengths: tuple[int, ...]) -> bool:
-    return (
-        isinstance(shape, Sequence | np.ndarray)
-        and len(shape) in lengths
-        and all(isinstance(size, Integral) and int(size) > 0 for size in shape)
-    )
-
-
-def _divisors(number: int) -> list[int]:
-    return [size for size in range(1, number + 1) if number % size == 0]
+def count_patches(length: Array | int, size: int, stride: int, padding: bool) -> Array:
+    """How many patches lie along an axis; with padding, the last may overhang."""
+    if not padding:
+        return np.asarray((length - size) // stride + 1)
+    covering = np.maximum(-((size - length) // stride), 0) + 1
+    return np.minimum(covering, -(-length // stride))

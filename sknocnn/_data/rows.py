@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import cached_property, reduce
 from itertools import pairwise
 from math import prod
 from operator import iadd
@@ -18,26 +18,21 @@ T = TypeVar("T")
 
 _BLOCK_ELEMENTS = 200_000  # Keeps a block and its temporaries in cache.
 _BLOCKS_A_TASK = 4
-UNREAD = -1
 NO_ROWS = "X has 0 samples, while a minimum of 1 is required."
 
 Shape = tuple[int | None, ...]
 
 
 class Block(NamedTuple):
-    """Consecutive rows, of which the first is number `start` of the whole set.
-
-    X is an array of two to four axes, or bags: a 1-D object array of 2-D arrays.
-    """
+    """X is an array of two to four axes, or bags: a 1-D object array of 2-D arrays."""
 
     X: Array
     y: Array
     weight: Array | None = None
-    start: int = 0
 
-    def take(self, index: Any, start: int = 0) -> "Block":
+    def take(self, index: Any) -> "Block":
         weight = None if self.weight is None else self.weight[index]
-        return Block(self.X[index], self.y[index], weight, start)
+        return Block(self.X[index], self.y[index], weight)
 
     def weights(self) -> Array:
         return np.ones(len(self.y)) if self.weight is None else self.weight
@@ -68,11 +63,7 @@ class Rows(ABC):
 
     `width` is the number of values that the function holds for each row, or for each
     step of a bag, where that exceeds the data's own. It sets the size of a block.
-    `UNREAD` says that the function only picks rows out of X, so blocks can be long.
     """
-
-    @abstractmethod
-    def __len__(self) -> int: ...
 
     @property
     @abstractmethod
@@ -94,17 +85,6 @@ class Rows(ABC):
     @abstractmethod
     def strided(self, first: int, step: int) -> "Rows":
         """Every `step`-th row."""
-
-    def mapped(self, function: Callable[[Block], Block]) -> "Rows":
-        """The same rows, with each block passed through `function` as it is read.
-
-        It must keep every row, and must not write to the block it is given.
-        """
-        return _MappedRows(self, function)
-
-    def targets(self) -> "Rows":
-        """The same rows with no columns in X, for passes that need only y."""
-        return self.mapped(_without_columns)
 
 
 @dataclass(frozen=True)
@@ -130,7 +110,7 @@ class ArrayRows(Rows):
             return function(data)
 
         def run(group: list[slice]) -> T:
-            blocks = (data.take(cut, data.start + cut.start) for cut in group)
+            blocks = (data.take(cut) for cut in group)
             return reduce(combine, map(function, blocks))
 
         return self._run(run, cuts, combine)
@@ -149,9 +129,6 @@ class ArrayRows(Rows):
 
         self._run(run, cuts, lambda *_: None)
         return result
-
-    def targets(self) -> "ArrayRows":
-        return ArrayRows(_without_columns(self.data))
 
     def strided(self, first: int, step: int) -> "ArrayRows":
         return ArrayRows(self.data.take(slice(first, None, step)))
@@ -187,50 +164,10 @@ class ArrayRows(Rows):
 
 def _block_size(count: int, own_width: int, width: int) -> int:
     """How many of `count` rows, or steps, make a block."""
-    width = 1 if width == UNREAD else max(width, own_width, 1)
+    width = max(width, own_width, 1)
     # A Gram matrix needs a few hundred rows to be worth its accumulation.
     most = max(_BLOCK_ELEMENTS // width, min(400, 16 * _BLOCK_ELEMENTS // width), 1)
     n_blocks = -(-count // most)
     if n_blocks <= 1:
         return most
     return -(-count // (n_blocks + n_blocks % 2))  # Even shares for threads.
-
-
-def _without_columns(block: Block) -> Block:
-    return block._replace(X=np.empty((len(block.y), 0)))
-
-
-@dataclass(frozen=True)
-class _MappedRows(Rows):
-    source: Rows
-    change: Callable[[Block], Block]
-
-    def __len__(self) -> int:
-        return len(self.source)
-
-    @property
-    def row_shape(self) -> Shape:
-        return self.source.row_shape
-
-    def reduce(
-        self, function: Callable[[Block], T], combine: Any = add, width: int = 0
-    ) -> T:
-        changed = partial(_on_changed_block, function, self.change)
-        return self.source.reduce(changed, combine, width)
-
-    def concatenate(
-        self, function: Callable[[Array], Array], n_outputs: int, width: int = 0
-    ) -> Any:
-        changed = partial(_on_changed_features, function, self.change)
-        return self.source.concatenate(changed, n_outputs, width)
-
-    def strided(self, first: int, step: int) -> Rows:
-        return self.source.strided(first, step).mapped(self.change)
-
-
-def _on_changed_block(function: Any, change: Any, block: Block) -> Any:
-    return function(change(block))
-
-
-def _on_changed_features(function: Any, change: Any, X: Array) -> Array:
-    return function(change(unlabelled(X)).X)

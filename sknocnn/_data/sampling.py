@@ -1,185 +1,176 @@
 """A random subsample that depends on what the rows hold, not on their order.
 
-Each row gets a key in [0, 1) from its own values, scaled to their range so that
-units and offsets drop out, and the rows with small keys are drawn. Shuffled,
-rescaled or differently chunked data thus give the same subsample and the same fit.
+Each row gets a key in [0, 1) from all its values, scaled to their range so that units
+and offsets drop out, and the rows with small keys are drawn. Shuffled, rescaled or
+differently chunked data thus give the same subsample, and repeats are drawn together.
 """
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from .._typing import Array
-from .checks import require_finite, require_weights
-from .rows import UNREAD, ArrayRows, Block, Rows, join
+from .layout import Layout
+from .rows import Block, join
+from .survey import Survey, varies
+from .training import Training
 
-_WINDINGS = 10_007.3  # How often the keys wrap around over a column's range.
-_GOLDEN = 0.6180339887498949
-
-Key = Callable[[Block], Array]
+# How often a key wraps around over a column's range: often enough to tell the bulk
+# apart beside an outlier, and seldom enough that rounding does not move it.
+_WINDINGS = 1e6
+_SAME_KEY = 1e-6
+_TEMPERED_SHARE = 0.9
 
 
 @dataclass(frozen=True)
 class Sample:
     """Distinct rows in random order, so that every prefix is a random sample too."""
 
-    block: Block
+    block: Block  # A row's weight is the total over its repeats.
+    repeats: Array
+    # Repeats are separate observations if their X also occurs with another y. If not,
+    # they may be mere copies, and count as one when a model is tuned or judged.
+    n_independent: Array
     is_whole: bool  # Whether these are all the rows.
-    n_total: float  # The effective number of rows in the whole set.
-    total_weight: float
-    y_range: float  # Over all rows.
 
     def __len__(self) -> int:
-        return len(self.block.y)
+        return len(self.repeats)
 
-    def all_of(self, rows: Rows) -> Rows:
-        """All of the `rows` it was drawn from: its own copy, if it holds them all."""
-        return ArrayRows(self.block) if self.is_whole else rows
-
-    def first(self, size: int) -> Block:
+    def first(self, size: int) -> "Sample":
         """A smaller sample, unless it would be nearly all of this one."""
-        return self.block if len(self) <= 1.5 * size else self.block.take(slice(size))
-
-
-def effective_rows(block: Block) -> float:
-    """Kish's effective sample size, which ignores the scale of the weights."""
-    if block.weight is None:
-        return float(len(block.y))
-    weight = block.weight / block.weight.max()
-    return float(weight.sum() ** 2 / (weight @ weight))
-
-
-def draw_sample(rows: Rows, size: int, rng: np.random.Generator) -> Sample:
-    """Draw about `size` rows of positive weight. Checks all of y and the weights."""
-    n_rows, total_weight, low, high = rows.targets().reduce(_survey, _merge_surveys)
-    if not n_rows:
-        raise ValueError(
-            "All sample weights are zero, so there is nothing to fit. Give at least "
-            "one row a positive sample_weight."
+        if len(self) <= 1.5 * size:
+            return self
+        part = slice(size)
+        return Sample(
+            self.block.take(part), self.repeats[part], self.n_independent[part], False
         )
-    phase = rng.random()
-    is_whole = n_rows <= 1.25 * size
-    if is_whole:
-        block = collect(rows)
-    else:
-        for key, source in _keys(rows, low, high, phase):
-            chosen = partial(_chosen, key, size / n_rows)
-            (count,) = source.reduce(partial(_count, chosen))
-            # Tied keys are drawn or missed together, which shows in these counts.
-            if abs(count - size) < 0.1 * size:
-                block = _gather(rows, chosen, 0 if source is rows else UNREAD)
-                if len(np.unique(key(block))) > size / 8:
-                    break
-        else:
-            block = _gather(rows, partial(_chosen, _position_key, size / n_rows))
-    require_finite(block.X, "X")
-    share = block.weights().sum() / total_weight
-    block = _canonical(block, rng)
-    n_total = effective_rows(block) / (1 if is_whole else share)
-    return Sample(
-        block, is_whole, n_total, float(total_weight), float(high[0] - low[0])
+
+    @property
+    def independence(self) -> float:
+        """The share of the observations that are not copies."""
+        return float(self.n_independent.sum() / self.repeats.sum())
+
+    @cached_property
+    def shares(self) -> Array:
+        """The weights, summing to 1."""
+        return self.block.weights() / self.block.weights().sum()
+
+    @cached_property
+    def tempered_shares(self) -> Array:
+        """The weights with the heaviest tenth cut down, so that no few rows decide."""
+        each = self.shares / self.n_independent
+        most = np.quantile(each, _TEMPERED_SHARE) if np.ptp(each) else each[0]
+        tempered = np.minimum(each, most) * self.n_independent
+        return tempered / tempered.sum()
+
+
+class _Drawn(NamedTuple):
+    block: Block
+    repeats: Array
+    keys: Array  # (n_rows, 2): of the row, and of its X alone.
+
+
+@dataclass(frozen=True)
+class _Key:
+    layout: Layout
+    rates: Array
+    y_rates: Array
+    low: Array
+    y_low: Array
+    has_gaps: bool
+
+    def __call__(self, block: Block) -> Array:
+        cells, groups = self.layout.cells(block.X)
+        if self.has_gaps:
+            cells = np.where(np.isnan(cells), self.low - np.pi / self._spans, cells)
+        turns = cells @ self.rates - self.low @ self.rates
+        if self.layout.is_ragged:  # Bags with equal totals must differ too.
+            turns = groups.sum(turns % 1 + np.sin(2 * np.pi * (turns % 1) + 1))
+        keys = np.column_stack([turns + (block.y - self.y_low) @ self.y_rates, turns])
+        keys += np.sqrt(0.5)  # Keeps the least row away from the point of wrapping.
+        return keys - np.floor(keys)
+
+    @property
+    def _spans(self) -> Array:
+        return np.where(self.rates > 0, self.rates / _WINDINGS, 1)
+
+
+def draw_sample(
+    rows: Training, layout: Layout, survey: Survey, size: float, seed: int
+) -> Sample:
+    """Draw about `size` distinct rows, or all if there are hardly more."""
+    rng = np.random.default_rng(seed)
+    key = _Key(
+        layout,
+        _rates(survey.low, survey.high, rng),
+        _rates(survey.y_low, survey.y_high, rng),
+        np.nan_to_num(survey.low),
+        survey.y_low,
+        survey.has_gaps,
     )
+    fraction, n_drawn = 1 / survey.tally.n_rows, 1.0
+    while True:
+        fraction *= size / max(n_drawn, 1)
+        fraction = fraction if fraction < 0.8 else 1
+        draw = partial(_draw, key, fraction, survey.tally.are_counts)
+        drawn = _merged(rows.reduce(draw, partial(_gather, size)))
+        n_drawn = len(drawn.repeats)
+        if fraction == 1 or n_drawn > size / 2:  # Else most rows are repeats.
+            break
+    order = np.argsort(drawn.keys[:, 1])
+    tied = _same_as_next(drawn.block.X, drawn.keys[:, 1], order)
+    is_discrete = np.zeros(len(order), bool)
+    is_discrete[order[tied]] = is_discrete[order[tied + 1]] = True
+    block, weight = drawn.block, drawn.block.weights()
+    block = block._replace(weight=weight / weight.mean() if np.ptp(weight) else None)
+    n_independent = np.where(is_discrete, drawn.repeats, 1)
+    return Sample(block, drawn.repeats, n_independent, fraction == 1)
 
 
-def collect(rows: Rows) -> Block:
-    """A copy of all rows of positive weight. Checks all values."""
-    survey_weights(rows)
-    return _gather(rows, _live)
+def _rates(low: Array, high: Array, rng: np.random.Generator) -> Array:
+    spans = np.where(varies(low, high), high - low, np.inf)
+    return _WINDINGS * rng.uniform(1, 2, len(low)) / spans
 
 
-def survey_weights(rows: Rows) -> tuple[float, float]:
-    """The sum of the weights, and of their squares. Checks all values."""
-    return rows.reduce(_weight_sums)
+def _draw(key: _Key, fraction: float, are_counts: bool, block: Block) -> list[_Drawn]:
+    keys = key(block)
+    chosen = np.flatnonzero(keys[:, 0] <= fraction)
+    block = block.take(chosen)
+    repeats = block.weights().copy() if are_counts else np.ones(len(chosen))
+    return [_Drawn(block, repeats, keys[chosen])]
 
 
-def _weight_sums(block: Block) -> tuple[float, float]:
-    _check(block)
-    weight = block.weights()
-    return float(weight.sum()), float(weight @ weight)
+def _gather(size: float, left: list[_Drawn], right: list[_Drawn]) -> list[_Drawn]:
+    """Merge on the way, or the repeats of one drawn row could fill the memory."""
+    parts = left + right
+    n_unmerged = sum(len(part.repeats) for part in parts[1:])
+    return [_merged(parts)] if n_unmerged > 2 * size else parts
 
 
-def _check(block: Block) -> None:
-    require_finite(block.y, "y")
-    require_finite(block.X, "X")
-    if block.weight is not None:
-        require_weights(block.weight)
+def _merged(parts: list[_Drawn]) -> _Drawn:
+    """In the order of their keys, with repeats merged."""
+    block = join(*(part.block for part in parts))
+    repeats = np.concatenate([part.repeats for part in parts])
+    keys = np.concatenate([part.keys for part in parts])
+    order = np.argsort(keys[:, 0])
+    tied = _same_as_next(block.X, keys[:, 0], order)
+    tied = tied[(block.y[order[tied]] == block.y[order[tied + 1]]).all(axis=1)]
+    starts = np.delete(np.arange(len(order)), tied + 1)
+    weight, repeats = (
+        np.add.reduceat(values[order], starts) for values in (block.weights(), repeats)
+    )
+    kept = order[starts]
+    return _Drawn(Block(block.X[kept], block.y[kept], weight), repeats, keys[kept])
 
 
-def _live(block: Block) -> Array:
-    return block.weights() > 0
-
-
-def _survey(block: Block) -> tuple[int, float, Array, Array]:
-    """The count, total weight and range of (X, y) over rows of positive weight."""
-    _check(block)
-    if block.weight is not None:
-        block = block.take(_live(block))
-    values = _values(block)
-    low, high = values.min(axis=0, initial=np.inf), values.max(axis=0, initial=-np.inf)
-    return len(values), block.weights().sum(), low, high
-
-
-def _merge_surveys(a: tuple, b: tuple) -> tuple:
-    return a[0] + b[0], a[1] + b[1], np.minimum(a[2], b[2]), np.maximum(a[3], b[3])
-
-
-def _values(block: Block) -> Array:
-    return np.column_stack([block.X, block.y]).astype(float, copy=False)
-
-
-def _keys(
-    rows: Rows, low: Array, high: Array, phase: float
-) -> Iterator[tuple[Key, Rows]]:
-    """Keys from y, which need no read of X; then, for a y with ties, from all."""
-    yield partial(_value_key, low, high, phase), rows.targets()
-    _, _, low, high = rows.reduce(_survey, _merge_surveys)
-    yield partial(_value_key, low, high, phase), rows
-
-
-def _value_key(low: Array, high: Array, phase: float, block: Block) -> Array:
-    """A key from the last `len(low)` columns of (X, y)."""
-    values = block.y[:, None] if len(low) == 1 else _values(block)
-    rate = _WINDINGS * np.sqrt(1 + _GOLDEN * np.arange(len(low)))
-    key = (values - low).dot(rate / np.where(high > low, high - low, 1)) + phase
-    return key - np.floor(key)
-
-
-def _position_key(block: Block) -> Array:
-    """The last resort, for data that repeat a few distinct rows many times."""
-    return (block.start + np.arange(len(block.y))) * _GOLDEN % 1
-
-
-def _chosen(key: Key, fraction: float, block: Block) -> Array:
-    return (key(block) < fraction) & _live(block)
-
-
-def _count(chosen: Key, block: Block) -> tuple[int]:
-    return (int(np.count_nonzero(chosen(block))),)
-
-
-def _pick(chosen: Key, block: Block) -> tuple[list[Block]]:
-    return ([block.take(np.flatnonzero(chosen(block)))],)
-
-
-def _gather(rows: Rows, chosen: Key, width: int = 0) -> Block:
-    parts = rows.reduce(partial(_pick, chosen), width=width)[0]
-    return join(*parts) if len(parts) > 1 else parts[0]
-
-
-def _canonical(block: Block, rng: np.random.Generator) -> Block:
-    """Sort the rows, merge repeats into weights, and shuffle them reproducibly."""
-    order = np.argsort(block.y)
-    is_new = np.r_[True, np.diff(block.y[order]) != 0]
-    tied = np.flatnonzero(~is_new | np.r_[~is_new[1:], False])
-    if len(tied):
-        rows = order[tied]
-        order[tied] = rows = rows[np.lexsort((*block.X[rows].T, block.y[rows]))]
-        X = block.X[rows]
-        is_new[tied[1:]] |= (X[1:] != X[:-1]).any(axis=1)
-    weight = np.add.reduceat(block.weights()[order], np.flatnonzero(is_new))
-    shuffle = rng.permutation(len(weight))
-    order, weight = order[is_new][shuffle], weight[shuffle]
-    weights = weight / weight.mean() if np.ptp(weight) else None
-    return Block(block.X[order], block.y[order], weights)
+def _same_as_next(X: Array, keys: Array, order: Array) -> Array:
+    """The places in `order` whose row of X equals the next."""
+    near = np.flatnonzero(np.diff(keys[order]) < _SAME_KEY)
+    left, right = X[order[near]], X[order[near + 1]]
+    if X.dtype == object:
+        pairs = zip(left, right, strict=True)
+        return near[[np.array_equal(a, b, equal_nan=True) for a, b in pairs]]
+    is_same = (left == right) | ((left != left) & (right != right))
+    return near[is_same.all(axis=tuple(range(1, X.ndim)))]

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
-from .._curvature import user_hessian
-from .._storage import load_model
+from .._estimators.storage import load_model
+from .._inference.hessian import hessian_spectrum
 from .._typing import Array
 from ._base import Display
 
@@ -120,11 +120,11 @@ class HessianSpectrumDisplay(Display):
         """
         check_is_fitted(estimator)
         model = load_model(estimator._state)
-        if model.bend is None:
+        if model.hessian is None:
             raise ValueError(
                 "There is no Hessian to show: fit with compute_hessian=True."
             )
-        return cls(np.linalg.eigvalsh(user_hessian(model))).plot(ax)
+        return cls(hessian_spectrum(model)).plot(ax)
 
     def plot(self, ax: Axes | None = None) -> Self:
         """Draw the display.

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from .._storage import load_layout
+from .._estimators.storage import load_layout
 from .._typing import Array
 from ..metrics import match_kernels
 from ._base import DIVERGING, Display

@@ -6,9 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
-from .._input import query_rows
-from .._prediction import patch_shares
-from .._storage import load_layout
+from .._estimators.attributes import user_formula
+from .._estimators.input import query_rows
 from .._typing import Array
 from ._base import Display, heat_map
 
@@ -60,9 +59,18 @@ class ContributionDisplay(Display):
             The display.
         """
         check_is_fitted(estimator)
-        shares = np.asarray(patch_shares(estimator, query_rows(estimator, X)))
+        formula = user_formula(estimator)
+        layout, weights = formula.layout, formula.weights.output_weights[..., 0]
+
+        def patch_shares(X: Array) -> Array:
+            hidden = formula.hidden(X)[0].reshape(-1, len(X), layout.n_patches)
+            slopes = layout.extract(X * estimator.linear_coef_).values.sum(axis=1)
+            return np.einsum("jni,ij->ni", hidden, weights) + slopes.reshape(len(X), -1)
+
+        rows = query_rows(estimator, X)
+        shares = np.asarray(rows.concatenate(patch_shares, layout.n_patches))
         usual = shares.mean(axis=0) * (len(shares) > 1)
-        contributions, grid = shares[sample] - usual, load_layout(estimator._state).grid
+        contributions, grid = shares[sample] - usual, layout.grid
         if min(grid) > 1:
             contributions = contributions.reshape(grid)
         return cls(contributions, estimator.intercept_ + usual.sum()).plot(ax)

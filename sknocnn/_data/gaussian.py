@@ -1,0 +1,86 @@
+"""A summary of many lines of numbers: their mean, and a low-rank covariance."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._typing import Array
+
+_MOST_FACTORS = 48
+_LINES_A_FACTOR = (
+    6  # With fewer, the factors would be noise, and would give lines away.
+)
+_SPARE_PROBES = 8
+_LEAST_OWN_SHARE = 1e-10
+
+
+class Gaussian(NamedTuple):
+    """The covariance is factors.T @ factors + diag(own_variance)."""
+
+    mean: Array
+    factors: Array  # (rank, n_columns)
+    own_variance: Array
+
+    @property
+    def variance(self) -> Array:
+        return np.einsum("qd,qd->d", self.factors, self.factors) + self.own_variance
+
+    def leading(self, n_columns: int) -> "Gaussian":
+        return Gaussian(*(part[..., :n_columns] for part in self))
+
+    def draw(self, n_lines: int, rng: np.random.Generator) -> Array:
+        """Lines whose own mean and covariance are these, as far as they can be."""
+        rank, size = self.factors.shape
+        noise = rng.standard_normal((n_lines, rank + size))
+        noise -= noise.mean(axis=0)
+        exact = slice(min(n_lines - 1, rank + min(size, _MOST_FACTORS)))
+        noise[:, exact] = np.linalg.qr(noise[:, exact])[0] * np.sqrt(n_lines)
+        own = noise[:, rank:] * np.sqrt(self.own_variance)
+        return self.mean + noise[:, :rank] @ self.factors + own
+
+    def conditioned(self, lines: Array) -> tuple[Array, Array]:
+        """For lines with NaN: the mean of the factors' scores, and a root of their
+        covariance, given what was observed."""
+        is_seen = ~np.isnan(lines) & (self.own_variance > 0)
+        precision = np.divide(
+            1, self.own_variance, np.zeros(lines.shape), where=is_seen
+        )
+        weighted = precision[:, None, :] * self.factors
+        information = weighted @ self.factors.T + np.eye(len(self.factors))
+        root = np.linalg.inv(np.linalg.cholesky(information))
+        deviations = np.where(is_seen, lines - self.mean, 0)
+        scores = root.swapaxes(1, 2) @ (root @ (weighted @ deviations[:, :, None]))
+        return scores[:, :, 0], root
+
+
+def summarise(lines: Array, shares: Array, n_lines: float | None = None) -> Gaussian:
+    """`shares` are weights that sum to 1. The lines may stand for `n_lines` others."""
+    # About a value that the data take, a constant has exactly no variance.
+    deviations = np.subtract(lines, lines[0], dtype=float)
+    shift = shares @ deviations
+    deviations -= shift
+    deviations *= np.sqrt(shares)[:, None]
+    spread = np.sqrt(np.einsum("nd,nd->d", deviations, deviations))
+    deviations /= np.where(spread > 0, spread, 1)
+
+    rank = min(_MOST_FACTORS, int((n_lines or len(lines)) // _LINES_A_FACTOR))
+    values, axes = _leading_axes(deviations, rank)
+    factors = (axes * np.sqrt(np.maximum(values, 0))).T
+    own = np.maximum(1 - np.einsum("qd,qd->d", factors, factors), _LEAST_OWN_SHARE)
+    return Gaussian(lines[0] + shift, factors * spread, own * spread**2)
+
+
+def _leading_axes(deviations: Array, rank: int) -> tuple[Array, Array]:
+    """Of deviations.T @ deviations; where it is wide, by a step of subspace iteration."""
+    size, width = deviations.shape[1], rank + _SPARE_PROBES
+    if size > 2 * width:
+        probes = np.random.default_rng(0).standard_normal((size, width))
+        span = np.linalg.qr(deviations.T @ (deviations @ probes))[0]
+        # Nyström's form, which never claims more variance than a column has.
+        left = np.linalg.qr(deviations @ span)[0]
+        loadings = left.T @ deviations
+        values, vectors = np.linalg.eigh(loadings @ loadings.T)
+        axes = loadings.T @ vectors / np.sqrt(np.maximum(values, 1e-14))
+    else:
+        values, axes = np.linalg.eigh(deviations.T @ deviations)
+    return values[::-1][:rank], axes[:, ::-1][:, :rank]

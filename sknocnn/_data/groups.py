@@ -1,0 +1,95 @@
+"""Which row each patch of a block belongs to, and reductions over a row's patches.
+
+Values are shaped (..., n_patches in the block), and a row's patches are consecutive.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from .._typing import Array
+
+
+class Groups(ABC):
+    n_rows: int
+    lengths: Array | int
+
+    @abstractmethod
+    def sum(self, values: Array) -> Array:
+        """Shaped (..., n_rows)."""
+
+    @abstractmethod
+    def argmax(self, values: Array) -> Array:
+        """The place in the block of each row's largest value: (..., n_rows)."""
+
+    @abstractmethod
+    def row_products(self, left: Array, right: Array, out: Array) -> Array:
+        """Each row's part of left @ right, into `out`: (n_rows, len(left), width)."""
+
+    def max(self, values: Array) -> Array:
+        return np.take_along_axis(values, self.argmax(values), axis=-1)
+
+    def mean(self, values: Array) -> Array:
+        return self.sum(values) / np.asarray(self.lengths, values.dtype)
+
+    def spread(self, values: Array) -> Array:
+        """Give each patch its row's value. One value for all rows stays one."""
+        if values.shape[-1] == 1:
+            return values
+        return np.repeat(values, self.lengths, axis=-1)
+
+
+@dataclass(frozen=True)
+class EqualGroups(Groups):
+    n_rows: int
+    lengths: int
+
+    def sum(self, values: Array) -> Array:
+        # A product is several times faster than a sum along a short axis.
+        sums = values.reshape(-1, self.lengths) @ np.ones(self.lengths, values.dtype)
+        return sums.reshape(*values.shape[:-1], self.n_rows)
+
+    def argmax(self, values: Array) -> Array:
+        by_row = values.reshape(*values.shape[:-1], self.n_rows, self.lengths)
+        return by_row.argmax(axis=-1) + self.lengths * np.arange(self.n_rows)
+
+    def row_products(self, left: Array, right: Array, out: Array) -> Array:
+        if self.lengths == 1:
+            return np.einsum("jn,nk->njk", left, right, out=out)
+        left = left.reshape(len(left), self.n_rows, self.lengths).swapaxes(0, 1)
+        return np.matmul(left, right.reshape(self.n_rows, self.lengths, -1), out=out)
+
+
+class UnequalGroups(Groups):
+    lengths: Array
+
+    def __init__(self, lengths: Array) -> None:
+        self.lengths, self.n_rows = lengths, len(lengths)
+        self.starts = np.cumsum(lengths) - lengths
+
+    def sum(self, values: Array) -> Array:
+        return np.add.reduceat(values, self.starts, axis=-1)
+
+    def max(self, values: Array) -> Array:
+        return np.maximum.reduceat(values, self.starts, axis=-1)
+
+    def argmax(self, values: Array) -> Array:
+        peaks = self.spread(self.max(values))
+        places = np.where(values < peaks, 0, np.arange(values.shape[-1]))
+        return np.maximum.reduceat(places, self.starts, axis=-1)
+
+    def row_products(self, left: Array, right: Array, out: Array) -> Array:
+        for rows, places in self._by_length:
+            out[rows] = left[:, places].swapaxes(0, 1) @ right[places]
+        return out
+
+    @cached_property
+    def _by_length(self) -> list[tuple[Array, Array]]:
+        """The rows of each length, and their patches' places."""
+        alike = (np.flatnonzero(self.lengths == n) for n in np.unique(self.lengths))
+        return [
+            (rows, self.starts[rows, None] + np.arange(self.lengths[rows[0]]))
+            for rows in alike
+        ]

@@ -1,0 +1,120 @@
+"""The first pass: it checks all values, counts the rows, and finds their range."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from .._typing import Array
+from .checks import refuse_infinity, require_finite
+from .layout import Layout
+from .rows import Block
+from .training import Training
+
+_MOST_MEAN_COUNT = 10
+_FOLD = 16  # Lines are reduced side by side, as short ones would be slow.
+
+
+class Tally(NamedTuple):
+    """Of the rows that have weight."""
+
+    n_rows: int
+    weight: float
+    is_whole: bool  # Whether all weights are whole numbers.
+
+    @property
+    def are_counts(self) -> bool:
+        """Whether a weight is a number of repeats. If not, only ratios matter."""
+        return self.is_whole and self.weight <= _MOST_MEAN_COUNT * self.n_rows
+
+    @property
+    def n_observations(self) -> float:
+        return self.weight if self.are_counts else self.n_rows
+
+    def joined(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.n_rows + other.n_rows,
+            self.weight + other.weight,
+            self.is_whole and other.is_whole,
+        )
+
+
+class Survey(NamedTuple):
+    """Ranges are by column, and NaN where nothing was observed."""
+
+    tally: Tally
+    low: Array
+    high: Array
+    y_low: Array
+    y_high: Array
+    has_gaps: bool
+
+    def joined(self, other: "Survey") -> "Survey":
+        return Survey(
+            self.tally.joined(other.tally),
+            np.fmin(self.low, other.low),
+            np.fmax(self.high, other.high),
+            np.fmin(self.y_low, other.y_low),
+            np.fmax(self.y_high, other.y_high),
+            self.has_gaps or other.has_gaps,
+        )
+
+
+def take_survey(rows: Training, layout: Layout) -> Survey | None:
+    """None if no row has weight."""
+    return rows.reduce(partial(_survey, layout), Survey.joined)
+
+
+def varies(low: Array, high: Array) -> Array:
+    """Whether a range is more than rounding, in the precision that its ends have."""
+    ends = np.array([low, high])
+    is_single = (ends.astype(np.float32) == ends).all(axis=0) & (ends % 1).any(axis=0)
+    rounding = np.where(is_single, np.finfo(np.float32).eps, np.finfo(float).eps)
+    return high - low > 8 * rounding * np.abs(ends).max(axis=0)
+
+
+def by_kind(reduction: np.ufunc, values: Array, kinds: Array) -> Array:
+    """Reduce the last axis over the columns of each kind."""
+    order = np.argsort(kinds, kind="stable")
+    starts = np.searchsorted(kinds[order], np.arange(kinds.max() + 1))
+    return reduction.reduceat(values[..., order], starts, axis=-1)
+
+
+def _survey(layout: Layout, block: Block) -> Survey:
+    require_finite(block.y, "y")
+    cells, groups = layout.cells(block.X)
+    low, high = _extremes(np.minimum, cells), _extremes(np.maximum, cells)
+    has_gaps = bool(np.isnan(low).any())
+    if has_gaps:
+        low, high = _extremes(np.fmin, cells), _extremes(np.fmax, cells)
+    refuse_infinity(np.r_[low, high])
+    if layout.n_extras and not layout.is_table:
+        _require_constant_extras(layout, cells, groups.lengths)
+    n_rows, weight = len(block.y), block.weight
+    tally = Tally(n_rows, float(n_rows), True)
+    if weight is not None:
+        tally = Tally(n_rows, float(weight.sum()), not (weight % 1).any())
+    return Survey(tally, low, high, block.y.min(axis=0), block.y.max(axis=0), has_gaps)
+
+
+def _extremes(reduction: np.ufunc, cells: Array) -> Array:
+    whole = len(cells) // _FOLD * _FOLD
+    if whole and cells.flags.c_contiguous:
+        folded = reduction.reduce(cells[:whole].reshape(whole // _FOLD, -1))
+        cells = np.vstack([folded.reshape(_FOLD, -1), cells[whole:]])
+    return reduction.reduce(cells).astype(float)
+
+
+def _require_constant_extras(
+    layout: Layout, cells: Array, lengths: Array | int
+) -> None:
+    steps = cells.reshape(-1, layout.image[2] + layout.n_extras)[:, layout.image[2] :]
+    lengths = np.broadcast_to(lengths, np.shape(lengths) or len(cells))
+    starts = (np.cumsum(lengths) - lengths) * (len(steps) // len(cells))
+    low, high = (f.reduceat(steps, starts).astype(float) for f in (np.fmin, np.fmax))
+    if varies(low, high).any():
+        raise ValueError(
+            f"The last {layout.n_extras} channels of X are covariates and controls, and "
+            "so must be constant within a row, but they vary. Move the channels that "
+            "vary to the front, or lower n_covariates or n_controls."
+        )

@@ -1,0 +1,56 @@
+"""Training rows as a fit sees them: only those that count, and with no gaps."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .checks import require_weights
+from .rows import Block, Rows, add
+
+T = TypeVar("T")
+Step = Callable[[Block], Block]
+
+
+@dataclass(frozen=True)
+class Training:
+    """Rows of positive weight, each block of which first goes through some steps."""
+
+    rows: Rows
+    steps: tuple[Step, ...] = ()
+
+    def then(self, step: Step) -> "Training":
+        return replace(self, steps=(*self.steps, step))
+
+    def reduce(
+        self, function: Callable[[Block], T], combine: Any = add, width: int = 0
+    ) -> T:
+        """As `Rows.reduce`; None if no row is left."""
+        apply = partial(_apply, (_with_weight, *self.steps), function)
+        return self.rows.reduce(apply, partial(_combine, combine), width)
+
+    def strided(self, first: int, step: int) -> "Training":
+        return replace(self, rows=self.rows.strided(first, step))
+
+
+def _with_weight(block: Block) -> Block:
+    if block.weight is None or 0 < block.weight.min() <= block.weight.max() < np.inf:
+        return block
+    require_weights(block.weight)
+    return block.take(np.flatnonzero(block.weight))
+
+
+def _apply(steps: tuple[Step, ...], function: Any, block: Block) -> Any:
+    for step in steps:
+        block = step(block)
+        if not len(block.y):
+            return None
+    return function(block)
+
+
+def _combine(combine: Any, left: Any, right: Any) -> Any:
+    if left is None or right is None:
+        return right if left is None else left
+    return combine(left, right)

@@ -1,0 +1,1 @@
+"""scikit-learn's contract: parameters, input, fitted attributes and storage."""

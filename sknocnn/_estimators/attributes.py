@@ -1,0 +1,131 @@
+"""The public attributes of a fit, and the formula that they spell."""
+
+from typing import Any
+
+import numpy as np
+
+from .._data.layout import Layout
+from .._fit.fit import Fit
+from .._fit.settings import architecture
+from .._fit.stream import Memory
+from .._inference.hessian import least_curvature
+from .._inference.standard_errors import standard_errors
+from .._model.formula import Formula, Weights, to_formula
+from .._model.losses import Loss
+from .._model.network import Network
+from .._model.terms import LINEAR, POOLINGS
+from .._typing import Array
+from ..activations import get_activation
+from . import storage
+from .parameters import asked_poolings
+
+
+def fitted_attributes(estimator: Any, fit: Fit, memory: Memory) -> dict[str, Any]:
+    """Everything that a fit sets on the estimator."""
+    model, tally = fit.model, fit.model.survey.tally
+    attributes = _formula_attributes(
+        estimator, model.formula, model.network, model.loss
+    )
+    attributes["_state"] |= storage.dump(model, memory)
+    alpha = model.penalty.alpha
+    if not model.network.n_kernels:
+        slopes = [w for n, w in model.network.slices.items() if n in LINEAR]
+        alpha = model.penalty.strengths[slopes[-1]][0] if slopes else np.inf
+    alpha *= tally.n_observations / model.n_independent
+    path = {} if fit.coef_path is None else {"coef_path_": fit.coef_path}
+    return attributes | path | {
+        "init_coef_": fit.init_coef,
+        "coef_std_": standard_errors(model),
+        "hessian_min_eig_": least_curvature(model),
+        "alpha_": float(alpha if isinstance(estimator.alpha, str) else estimator.alpha),
+        "loss_curve_": [float(value * model.loss.unit) for value in fit.losses],
+        "n_iter_": len(fit.losses),
+    }  # fmt: skip
+
+
+def interim_attributes(estimator: Any, network: Network, loss: Loss) -> dict[str, Any]:
+    """For a callback: the formula, with nothing left over from an earlier fit."""
+    formula = to_formula(network, loss)
+    unknown = np.full(formula.coef.shape, np.nan)
+    return _formula_attributes(estimator, formula, network, loss) | {
+        "init_coef_": unknown,
+        "coef_std_": unknown,
+        "hessian_min_eig_": np.nan,
+        "alpha_": np.nan,
+        "loss_curve_": [],
+        "n_iter_": 0,
+    }
+
+
+def _formula_attributes(
+    estimator: Any, formula: Formula, network: Network, loss: Loss
+) -> dict[str, Any]:
+    layout, weights = formula.layout, formula.weights
+    is_read = _read_patches(layout, estimator.padding)
+    by_patch = np.zeros((len(is_read), *weights.output_weights.shape[1:]))
+    by_patch[is_read] = weights.output_weights
+    arrays = {
+        "output_weights_": by_patch,
+        "max_weights_": weights.max_weights,
+        "linear_coef_": weights.linear,
+        "intercept_": weights.intercept,
+    }
+    if layout.is_ragged:
+        means, totals = np.split(weights.linear[:-1], 2)
+        arrays |= {"linear_coef_": means, "total_coef_": totals}
+        arrays |= {
+            "length_coef_": weights.linear[-1],
+            "mean_weights_": weights.mean_weights,
+        }
+    if len(weights.intercept) == 1:
+        arrays = {
+            n: a[..., 0].copy() if a.ndim > 1 else float(a[0])
+            for n, a in arrays.items()
+        }  # type: ignore[misc]
+
+    pooling = tuple(name for name in POOLINGS if name in network.weights)
+    is_ruled_out = estimator.architecture == "plain" or not (
+        estimator.linear or layout.n_controls
+    )
+    return arrays | {
+        "coef_": formula.coef.copy(),
+        "kernel_bias_": formula.kernel_bias.copy(),
+        "architecture_": architecture(network),
+        "linear_": bool(set(LINEAR) & set(network.weights)),
+        "pooling_": pooling and (asked_poolings(estimator.pooling) or pooling),
+        "n_kernels_": len(formula.coef),
+        "_state": storage.dump_formula(
+            formula, loss, estimator.padding, not is_ruled_out
+        ),
+    }
+
+
+def user_formula(estimator: Any) -> Formula:
+    """From the public attributes, so that they are what predicts."""
+    state = estimator._state
+    layout = storage.load_layout(state)
+    n_axes = estimator.max_weights_.ndim - 1
+
+    def by_output(values: Any) -> Array:
+        return np.asarray(values) if n_axes else np.asarray(values)[..., None]
+
+    by_patch, linear = (
+        by_output(estimator.output_weights_),
+        by_output(estimator.linear_coef_),
+    )
+    peaks = by_output(estimator.max_weights_)
+    means = np.zeros(peaks.shape)
+    if layout.is_ragged:
+        rest = by_output(estimator.total_coef_), by_output(estimator.length_coef_)[None]
+        linear, means = np.vstack([linear, *rest]), by_output(estimator.mean_weights_)
+    elif len(by_patch) != layout.n_patches:
+        by_patch = by_patch[_read_patches(layout, state["padding"])]
+    weights = Weights(by_patch, means, peaks, linear, by_output(estimator.intercept_))
+    activation = get_activation(state["activation"])
+    return Formula(layout, activation, estimator.coef_, estimator.kernel_bias_, weights)
+
+
+def _read_patches(layout: Layout, padding: bool) -> Array:
+    """Which of the user's patches the kernels read: padding far from the data, not."""
+    down, across = np.indices(storage.with_padding(layout, padding).grid)
+    return ((down < layout.grid[0]) & (across < layout.grid[1])).ravel()

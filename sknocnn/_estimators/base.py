@@ -1,0 +1,217 @@
+"""What the regressor and the classifier share. The mathematics is in the layers below."""
+
+import warnings
+from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+)
+from sklearn.callback import CallbackSupportMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from .._data.convert import is_dask
+from .._data.layout import Layout
+from .._data.rows import ArrayRows, Rows
+from .._data.threads import serial_blas
+from .._data.training import Training
+from .._fit import stream
+from .._fit.fit import Fit, fit_rows
+from .._fit.settings import Monitor, Settings
+from .._inference.prediction import Predictor
+from .._model.losses import Loss
+from .._typing import Array
+from . import storage
+from .attributes import fitted_attributes, user_formula
+from .input import INPUT_ATTRIBUTES, query_rows, require_default_output, training_rows
+from .migration import migrated
+from .parameters import make_seed, make_settings
+from .progress import Progress
+
+Train = Callable[[Training, Settings, Monitor, int], tuple[Fit, stream.Memory]]
+
+
+def can_stream(estimator: Any) -> bool:
+    if estimator.solver == "gd":
+        raise AttributeError('partial_fit needs solver="preconditioned".')
+    return True
+
+
+class BaseCNN(
+    CallbackSupportMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+    BaseEstimator,
+):
+    _has_labels = False
+    _state: dict[str, Any]
+    init_coef_: Array
+    n_kernels_: int
+    max_weights_: Array
+
+    def _store(self, arguments: dict[str, Any]) -> None:
+        """scikit-learn reads the parameters from each subclass's own signature."""
+        vars(self).update({name: arguments[name] for name in self._get_param_names()})
+
+    def transform(self, X: Any) -> Any:
+        """Split each raw prediction among the kernels and the linear term.
+
+        Parameters
+        ----------
+        X : array-like or list of array-likes
+            Rows of the kind that was fitted. A Dask collection gives a lazy result.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_kernels + 1)
+            Each kernel's share, and then the linear term's, unless the parameters rule
+            it out. A row's sum plus `intercept_` is its raw prediction. With more than
+            two classes, there are as many columns for each class in turn.
+        """
+        require_default_output(self, X)
+        rows, predictor = self._query(X)
+        shares = partial(predictor.shares, self._state["has_linear_share"])
+        return rows.concatenate(shares, self._n_features_out, predictor.width)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_state" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.three_d_array = True
+        return tags
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(migrated(state))
+
+    @property
+    def _n_features_out(self) -> int:
+        n_outputs = int(np.prod(self.max_weights_.shape[1:]))
+        return n_outputs * (self.n_kernels_ + self._state["has_linear_share"])
+
+    def _targets(
+        self, rows: Rows, reset: bool, **options: Any
+    ) -> tuple[Training, Loss]:
+        """The rows with y as the loss reads it. It may set attributes that describe y."""
+        raise NotImplementedError
+
+    def _predictor(self) -> Predictor:
+        if not self.__sklearn_is_fitted__():  # The full check outlasts a small predict.
+            check_is_fitted(self)
+        state = self._state
+        gaps = partial(storage.load_gaps, state)
+        return Predictor(user_formula(self), storage.load_loss(state), gaps)
+
+    def _query(self, X: Any) -> tuple[Rows, Predictor]:
+        predictor = self._predictor()
+        rows = query_rows(self, X)
+        _require_whole_patch(rows, predictor.formula.layout)
+        return rows, predictor
+
+    def _scored_rows(self, X: Any, y: Any, weight: Any) -> Rows | None:
+        """Dask collections are scored on their workers, where rows stay paired."""
+        if not any(map(is_dask, (X, y, weight))):
+            return None
+        check_is_fitted(self)
+        return training_rows(self, X, y, weight, reset=False, labels=self._has_labels)
+
+    def _fit(self, X: Any, y: Any, weight: Any) -> Self:
+        return self._train(X, y, weight, self._fit_whole, reset=True)
+
+    def _partial_fit(self, X: Any, y: Any, weight: Any, **options: Any) -> Self:
+        reset = not self.__sklearn_is_fitted__()
+        train = stream.begin if reset else self._fit_batch
+        return self._train(X, y, weight, train, reset, is_batch=True, **options)
+
+    def _train(
+        self, X: Any, y: Any, weight: Any, train: Train, reset: bool, **options: Any
+    ) -> Self:
+        # Validation writes to the estimator, so it gets a copy.
+        draft = copy(self)
+        given = training_rows(draft, X, y, weight, reset, labels=self._has_labels)
+        rows, loss = draft._targets(given, reset, **options)
+        settings = make_settings(draft, loss)
+        _require_whole_patch(given, settings.layout)
+        described = (*INPUT_ATTRIBUTES, "classes_")
+        shape = {k: v for k, v in vars(draft).items() if k in described}
+        data = {"X": X, "y": y, "metadata": {"sample_weight": weight}}
+        context = self._init_callback_context(max_subtasks=None)
+        progress = Progress(self, context, data, shape)
+        context.call_on_fit_task_begin(estimator=self, **data)
+
+        # A trial step may overflow; the solvers reject it.
+        with serial_blas(), np.errstate(all="ignore"):
+            fit, memory = train(rows, settings, progress, make_seed(self.random_state))
+            fitted = shape | fitted_attributes(self, fit, memory)
+        progress.end(fitted["loss_curve_"][-1])
+        if not (fit.converged or progress.has_stopped):
+            warnings.warn(_advice(settings), ConvergenceWarning, stacklevel=5)
+        context.call_on_fit_task_end(
+            estimator=self, reconstruction_attributes=fitted, **data
+        )
+        # One assignment, so that even an interrupt cannot leave half a model.
+        self.__dict__ = {k: v for k, v in vars(self).items() if k[-1] != "_"} | fitted
+        return self
+
+    def _fit_whole(
+        self, rows: Training, settings: Settings, monitor: Monitor, seed: int
+    ) -> tuple[Fit, stream.Memory]:
+        is_warm = (
+            self.warm_start and self.__sklearn_is_fitted__() and self._fits(settings)
+        )
+        earlier = storage.load_model(self._state) if is_warm else None
+        return fit_rows(rows, settings, monitor, seed, earlier), stream.Memory()
+
+    def _fit_batch(
+        self, rows: Training, settings: Settings, monitor: Monitor, seed: int
+    ) -> tuple[Fit, stream.Memory]:
+        model = storage.load_model(self._state)
+        if not (self._fits(settings) and settings.allows(model.network)):
+            raise ValueError(
+                "n_kernels, activation, loss, the terms of the model and the shape of a "
+                "patch cannot change between calls to partial_fit. Call fit, or clone "
+                "the estimator."
+            )
+        previous = Fit(model, (model.local.loss,), True, self.init_coef_)
+        memory = storage.load_memory(self._state)
+        return stream.advance(previous, memory, rows, settings, monitor, seed)
+
+    def _fits(self, settings: Settings) -> bool:
+        """Whether the fitted network is of the kind that `settings` ask for."""
+        formula, loss = user_formula(self), storage.load_loss(self._state)
+        return (
+            replace(formula.layout, padding=True)
+            == replace(settings.layout, padding=True)
+            and formula.activation.name == settings.activation.name
+            and loss.identity == settings.loss.identity
+            and settings.n_kernels in (None, self.n_kernels_)
+        )
+
+
+def _require_whole_patch(rows: Rows, layout: Layout) -> None:
+    if layout.is_ragged and not layout.padding and isinstance(rows, ArrayRows):
+        for index, bag in enumerate(rows.data.X if layout.tile[1] > 1 else ()):
+            if len(bag) < layout.tile[1]:
+                raise ValueError(
+                    f"The bag at index {index} of X has {len(bag)} steps, fewer than "
+                    f"kernel_size={layout.tile[1]}. Drop it, lower kernel_size, or set "
+                    "padding=True."
+                )
+
+
+def _advice(settings: Settings) -> str:
+    remedy = "Increase max_iter, or raise tol."
+    if settings.fixed_step is not None:
+        remedy = (
+            'Increase max_iter, tune learning_rate, or use solver="preconditioned".'
+        )
+    return (
+        f"The fit did not converge within max_iter={settings.max_iter} steps. {remedy}"
+    )

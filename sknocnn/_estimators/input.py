@@ -1,0 +1,121 @@
+"""From what users pass to checked rows. Values are checked later, block by block."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn import get_config
+from sklearn.utils.validation import column_or_1d
+
+from .._data.bags import as_bags, is_bags
+from .._data.convert import as_numbers, as_values, is_dask
+from .._data.rows import ArrayRows, Block, Rows, unlabelled
+from .._typing import Array
+from .columns import check_labels, check_shape, first_frame
+
+# What `training_rows` records on the estimator.
+INPUT_ATTRIBUTES = (
+    "n_features_in_",
+    "feature_names_in_",
+    "_column_labels",
+    "_row_shape",
+)
+
+
+def training_rows(
+    estimator: Any, X: Any, y: Any, weight: Any, reset: bool, *, labels: bool = False
+) -> Rows:
+    """Also records, or checks, the shape and column labels of X on `estimator`.
+
+    y becomes floats, unless it holds class `labels`.
+    """
+    if y is None:
+        raise ValueError(
+            f"{type(estimator).__name__} requires y to be passed, but the target y is "
+            "None."
+        )
+    if np.isscalar(weight) or (isinstance(weight, np.ndarray) and not weight.ndim):
+        weight = as_values([weight], "sample_weight").item()
+    features = _features(estimator, X, reset)
+    if is_dask(X):
+        from .._data.dask_input import paired
+
+        return paired(X, features, y, weight, labels)
+
+    y = _vector(y, "y", len(features), labels)
+    if isinstance(weight, float):
+        weight = np.full(len(y), weight)
+    elif weight is not None:
+        weight = _vector(weight, "sample_weight", len(y))
+    return ArrayRows(Block(features, y, weight))
+
+
+def query_rows(estimator: Any, X: Any) -> Rows:
+    """Rows to predict for."""
+    features = _features(estimator, X, reset=False)
+    if is_dask(X):
+        from .._data.dask_input import query
+
+        return query(features)
+    return ArrayRows(unlabelled(features))
+
+
+def require_default_output(estimator: Any, X: Any) -> None:
+    """For `transform`, whose lazy result scikit-learn would compute to wrap it."""
+    if not is_dask(X):
+        return
+    own = getattr(estimator, "_sklearn_output_config", {})
+    output = own.get("transform", get_config()["transform_output"])
+    if output != "default":
+        raise ValueError(
+            f'set_output(transform="{output}") cannot hold the lazy result that '
+            f"{type(estimator).__name__} gives for Dask input. Use "
+            'set_output(transform="default"), or compute X first.'
+        )
+
+
+def _features(estimator: Any, X: Any, reset: bool) -> Any:
+    """X in its own dtype and memory order: blocks are converted as they are read."""
+    if sparse.issparse(X):
+        raise TypeError(
+            "Sparse X is not supported, since patches are dense. Use X.toarray()."
+        )
+    # Labels are checked before the shape: a wrong column explains the rest.
+    if is_dask(X):
+        from .._data import dask_input
+
+        check_labels(estimator, getattr(X, "_meta", None), reset)
+        array = dask_input.features(X)
+    elif is_bags(X, not reset and None in getattr(estimator, "_row_shape", ())):
+        bags = as_bags(X)
+        check_labels(estimator, first_frame(X), reset)
+        check_shape(estimator, (None, bags[0].shape[1]), reset)
+        return bags
+    else:
+        check_labels(estimator, X, reset)
+        array = as_numbers(X, "X", ensure_2d=True, estimator=estimator)
+    shape = array.shape[1:]
+    if not 1 <= len(shape) <= 3 or not all(size > 0 for size in shape):
+        raise ValueError(
+            f"X has shape {array.shape}, but {type(estimator).__name__} reads (rows, "
+            "features), (rows, steps, channels) or (rows, height, width, channels), "
+            "of known and positive sizes. Reshape your data to one of them."
+        )
+    check_shape(estimator, tuple(map(int, shape)), reset)
+    return array
+
+
+def _vector(values: Any, name: str, n_rows: int, labels: bool = False) -> Array:
+    if is_dask(values):
+        from .._data.dask_input import computed
+
+        values = computed(values)
+    values = as_values(values, name, labels)
+    if values.ndim != 1:
+        values = column_or_1d(values, warn=name == "y", input_name=name)
+    if len(values) != n_rows:
+        raise ValueError(
+            f"Found inconsistent numbers of samples: X has {n_rows} rows, but {name} "
+            f"has {len(values)}."
+        )
+    return values

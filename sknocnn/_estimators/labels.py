@@ -1,0 +1,104 @@
+"""From class labels of any type to the columns that the log loss reads."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+
+from .._data.checks import require_weights
+from .._data.rows import Block, Rows
+from .._fit.problem import NO_WEIGHT
+from .._typing import Array
+
+
+@dataclass(frozen=True)
+class ClassEncoder:
+    """Gives y a column for each class, with the class's weight in the row's own."""
+
+    classes: Array
+    weights: Array
+
+    def __call__(self, block: Block) -> Block:
+        return block._replace(y=(block.y[:, None] == self.classes) * self.weights)
+
+
+def class_encoder(
+    rows: Rows,
+    known: Array | None,
+    class_weight: Any,
+    is_batch: bool = False,
+    classes: Any = None,
+) -> ClassEncoder:
+    """`known` are the classes of earlier batches, and `classes` those just declared."""
+    seen, totals = rows.reduce(_class_totals, _merged)
+    if not is_batch and not totals.any():
+        raise ValueError(NO_WEIGHT)
+    if is_batch:
+        known = _declared(known, classes, seen)
+    elif np.count_nonzero(totals) < 2:
+        raise ValueError(
+            f"y holds only one class with any weight, {seen[totals.argmax()]!r}. A "
+            "classifier needs rows of at least 2 classes."
+        )
+    known = seen if known is None else known
+    if is_batch and isinstance(class_weight, str):
+        raise ValueError(
+            'class_weight="balanced" needs all rows at once, so partial_fit cannot use '
+            "it. Pass a dict, from sklearn.utils.class_weight.compute_class_weight."
+        )
+    counts = (
+        np.ones(len(known)) if is_batch else np.where(totals > 0, totals, totals.max())
+    )
+    weights = compute_class_weight(
+        class_weight, classes=known, y=known, sample_weight=counts
+    )
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+        raise ValueError(
+            f"class_weight must be non-negative, and not all 0: {class_weight!r}."
+        )
+    return ClassEncoder(known, weights)
+
+
+def _declared(known: Array | None, classes: Any, seen: Array) -> Array:
+    if classes is not None:
+        classes = np.unique(classes)
+        if known is not None and not np.array_equal(classes, known):
+            raise ValueError(
+                f"`classes={classes!r}` is not the same as on the first call to "
+                f"partial_fit, which was {known!r}."
+            )
+    elif known is None:
+        raise ValueError("classes must be passed on the first call to partial_fit.")
+    classes = known if classes is None else classes
+    if len(classes) < 2:
+        raise ValueError(f"classes must hold at least 2 classes, got {classes!r}.")
+    if unknown := set(seen.tolist()) - set(classes.tolist()):
+        raise ValueError(
+            f"y holds the labels {unknown}, which are not in classes={classes!r}."
+        )
+    return classes
+
+
+def _class_totals(block: Block) -> tuple[Array, Array]:
+    require_weights(block.weights())
+    try:
+        classes, index = np.unique(block.y, return_inverse=True)
+    except TypeError as error:
+        raise ValueError(
+            "y holds missing labels, or labels of mixed types. Drop those rows, or "
+            "convert the labels to strings."
+        ) from error
+    check_classification_targets(
+        classes[:20]
+    )  # It warns of many classes, if all differ.
+    check_classification_targets(classes[-20:])
+    return classes, np.bincount(index, block.weights())
+
+
+def _merged(
+    left: tuple[Array, Array], right: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    classes, index = np.unique(np.r_[left[0], right[0]], return_inverse=True)
+    return classes, np.bincount(index, np.r_[left[1], right[1]])

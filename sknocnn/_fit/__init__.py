@@ -1,0 +1,1 @@
+"""The stages of a fit, and its decisions. Start reading at `fit.py`."""

@@ -1,0 +1,237 @@
+"""A subsample made ready for many quick descents, and what a descent there gives."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .._data.rows import ArrayRows, Block
+from .._data.sampling import Sample
+from .._inference.held_out import HeldOut, estimate_held_out
+from .._init.outputs import Target, working_target
+from .._model.batch import Batch
+from .._model.losses import Loss
+from .._model.network import Network, blank_network
+from .._optim.curvature import Inverse
+from .._optim.gauss_newton import Descent, Observer, Stopping, minimise
+from .._optim.objective import Chunk, HeldRows, MeanLoss
+from .._optim.penalty import Penalty, identification, make_penalty
+from .._typing import Array
+from .problem import Problem
+from .settings import ROWS_A_PARAMETER, Monitor
+
+EXACT = 1e-11  # A dispersion that is rounding, in single precision.
+NEGLIGIBLE = 1e-4  # One that no longer matters to predictions.
+SEARCH_STEPS, BRIEF_STEPS = 60, 12
+_SEARCH_TOL = 1e-3
+_WORK_A_DESCENT = 2.0
+_SINGLE_FROM = 64_000  # Hidden values. Below it, single precision saves too little.
+_SINGLE_WEIGHT_RANGE = 100
+
+
+def observer(monitor: Monitor, network: Network, loss: Loss) -> Observer | None:
+    """Pass a solver's steps on to the monitor."""
+
+    def observe(parameters: Array, value: float) -> bool:
+        monitor.step(value, network.with_parameters(parameters), loss)
+        return monitor.has_stopped
+
+    return observe if monitor.is_watching else None
+
+
+@dataclass(frozen=True)
+class Arena:
+    problem: Problem
+    sample: Sample
+
+    @cached_property
+    def rows(self) -> HeldRows:
+        sample, count = self.sample, self.problem.settings.n_kernels or 1
+        n_patches = np.sum(self.problem.frame.layout.groups(sample.block.X).lengths)
+        n_patches *= 1 if self.problem.frame.layout.is_ragged else len(sample)
+        is_even = sample.shares.max() * len(sample) < _SINGLE_WEIGHT_RANGE
+        is_single = n_patches * count > _SINGLE_FROM and is_even
+        return self._held(np.float32 if is_single else np.float64)
+
+    def rows_in(self, dtype: Any) -> HeldRows:
+        return self.rows if dtype == self.rows.dtype else self._held(dtype)
+
+    def _held(self, dtype: Any) -> HeldRows:
+        problem, sample = self.problem, self.sample
+        count = problem.settings.n_kernels or 1
+        width = problem.frame.layout.n_patches * max(count, problem.frame.size)
+        width += 0 if problem.frame.layout.is_ragged else count * problem.frame.size
+
+        def chunk(block: Block) -> tuple[list[Chunk]]:
+            batch = Batch(problem.frame, block.X, dtype)
+            return ([Chunk(batch, problem.loss.standardise(block.y), block.weights())],)
+
+        weighted = ArrayRows(
+            sample.block._replace(weight=sample.shares), threaded=False
+        )
+        (chunks,) = weighted.reduce(chunk, width=width)
+        n_independent = float(sample.n_independent.sum())
+        return HeldRows(chunks, problem.loss, len(sample), n_independent, dtype)
+
+    @cached_property
+    def target(self) -> Target:
+        """What kernels should fit, if nothing else has been."""
+        return working_target(self.rows)
+
+    def network(self, kernels: Array, terms: Iterable[str]) -> Network:
+        problem = self.problem
+        activation, n_outputs = problem.settings.activation, len(problem.loss.contrasts)
+        return blank_network(problem.frame, activation, kernels, terms, n_outputs)
+
+    def plain(self, kernels: Array) -> Network:
+        """The paper's network. If homogeneous, its kernels take y's units afterwards."""
+        frame, loss = self.problem.frame, self.problem.loss
+        network = self.network(kernels @ frame.bias_free.T @ frame.bias_free, ["sum"])
+        weight = 1 if network.activation.degree else 1 / (frame.sum_gain * loss.scale)
+        weights = {
+            "sum": np.full((len(kernels), 1), float(weight)),
+            "intercept": -np.reshape(loss.offset, (1, 1)) / loss.scale,
+        }
+        return replace(network, weights=weights, is_plain=True)
+
+    def mean_loss(self, network: Network) -> float:
+        rows = self.rows
+        return float(
+            rows.shares @ rows.loss.deviance(rows.stack(network.predict), rows.y)
+        )
+
+    def rows_a_parameter(self, network: Network) -> float:
+        return (
+            self.rows.n_independent
+            * network.n_outputs
+            / max(len(network.parameters), 1)
+        )
+
+    def is_scarce(self, network: Network) -> bool:
+        """Whether there are too few rows for tests on the residual to have power."""
+        return self.rows_a_parameter(network) < 0.7 * ROWS_A_PARAMETER
+
+    def step_work(self, network: Network) -> float:
+        """Roughly in seconds, but counted, so that fits are repeatable."""
+        n_lines, size = self.rows.n_rows * network.n_outputs, len(network.parameters)
+        side = min(n_lines, size)
+        flops = n_lines * (size * side + 40 * network.width) + side**3
+        return 5e-4 + flops / 5e10
+
+    def penalty(self, network: Network, noise: float = 1.0) -> Penalty:
+        """A first one. A fixed `alpha` stands beside the errors of all observations."""
+        problem, alpha = self.problem, self.problem.settings.alpha
+        if alpha is not None:
+            alpha *= problem.n_independent / problem.survey.tally.n_observations
+        penalty = make_penalty(network, alpha, noise)
+        # Without free weights, a kernel's size is not the ridge's to guess.
+        return (
+            replace(penalty, level=1e-2)
+            if network.is_plain and alpha is None
+            else penalty
+        )
+
+    def observer(self, network: Network) -> Observer | None:
+        return observer(self.problem.monitor, network, self.problem.loss)
+
+    def steps(self, wanted: int) -> int:
+        problem = self.problem
+        return (
+            0 if problem.monitor.has_stopped else min(wanted, problem.settings.max_iter)
+        )
+
+    def descend(
+        self,
+        network: Network,
+        penalty: Penalty | None = None,
+        n_steps: int = SEARCH_STEPS,
+        start: Network | None = None,
+    ) -> "Candidate":
+        """`start` is what the initialisation gave, if that was not `network`."""
+        work = self.step_work(network)
+        n_steps = min(n_steps, max(int(_WORK_A_DESCENT / work), BRIEF_STEPS))
+        # Precision on a subsample would be lost on the way to all rows.
+        tol = max(
+            self.problem.settings.tol, _SEARCH_TOL * (1 if self.sample.is_whole else 3)
+        )
+        descent = minimise(
+            MeanLoss(network, self.rows),
+            network.parameters,
+            self.penalty(network) if penalty is None else penalty.on(network),
+            Stopping(self.steps(n_steps), tol, negligible=NEGLIGIBLE),
+            1e-2 if network.n_kernels else 1e-10,
+            self.observer(network),
+        )
+        fitted = network.with_parameters(descent.parameters)
+        n_rows, work = self.rows.n_independent, work * descent.n_evaluations
+        return Candidate(self, fitted, descent, start or network, n_rows, work)
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A network after a descent on `n_independent` rows: the arena's, or all."""
+
+    arena: Arena
+    network: Network
+    descent: Descent
+    start: Network
+    n_independent: float
+    work: float = 0.0
+
+    @property
+    def penalty(self) -> Penalty:
+        return self.descent.penalty
+
+    @cached_property
+    def inverse(self) -> Inverse:
+        ridge = self.penalty.strengths / self.n_independent
+        return self.descent.local.curvature.inverse(ridge)
+
+    @cached_property
+    def determined(self) -> Array:
+        if not (self.descent.local.is_finite and len(self.network.parameters)):
+            return np.zeros(len(self.network.parameters))
+        return self.inverse.determined()
+
+    @property
+    def degrees_of_freedom(self) -> float:
+        return float(self.determined.sum())
+
+    @property
+    def identification(self) -> float:
+        return identification(self.network, self.determined)
+
+    @property
+    def noise(self) -> float:
+        """Twice the loss, made unbiased for the degrees of freedom used."""
+        local, n_lines = self.descent.local, self.n_independent * self.network.n_outputs
+        spare = max(1 - self.degrees_of_freedom / n_lines, 0.02)
+        return 2 * local.loss / spare if local.is_finite else np.inf
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether it fits to rounding, with too few parameters to do so by force."""
+        spare = self.n_independent - self.degrees_of_freedom
+        return self.descent.local.dispersion < EXACT and spare > 1
+
+    @cached_property
+    def held_out(self) -> HeldOut:
+        rows, sample = self.arena.rows, self.arena.sample
+        if not (self.descent.local.is_finite and len(self.network.parameters)):
+            zeros = np.zeros(len(sample))
+            return HeldOut(zeros[:, None], zeros + 1e100, zeros)
+        return estimate_held_out(self.network, self.inverse, rows, sample.n_independent)
+
+    @property
+    def held_out_loss(self) -> float:
+        return float(self.arena.sample.tempered_shares @ self.held_out.losses)
+
+    def continued(self, arena: Arena | None = None, **options: Any) -> "Candidate":
+        """After a further descent, perhaps on other rows."""
+        more = (arena or self.arena).descend(
+            self.network, self.penalty, start=self.start, **options
+        )
+        losses = (self.descent.losses + more.descent.losses)[-more.arena.steps(10**9) :]
+        return replace(more, descent=replace(more.descent, losses=losses))

@@ -1,0 +1,154 @@
+"""From a minimum on the subsample to the minimum on all rows."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._init.resizing import random_kernels
+from .._model.network import Network
+from .._model.terms import LINEAR, POSITIONS
+from .._optim.curvature import Curvature
+from .._optim.gauss_newton import Stopping, minimise
+from .._optim.objective import MeanLoss, Objective
+from .._typing import Array
+from .arena import NEGLIGIBLE, Arena, Candidate
+from .search import suspects
+from .selection import beats_on_all_rows
+from .starts import Starts
+
+_LOOSE = 20  # Where the parameters are not the result, predictions need less precision.
+_CHEAP_VALUES = 4_000_000
+_SAMPLED_STEPS = 12
+_PROBES = 12
+
+
+def finish(candidate: Candidate) -> Candidate:
+    """Descend on the whole sample, and then on all rows if there are more."""
+    problem = candidate.arena.problem
+    arena = candidate.arena
+    if len(arena.sample) < len(problem.sample) and not candidate.is_exact:
+        problem.monitor.begin("subsample")
+        arena = Arena(problem, problem.sample)
+        candidate = candidate.continued(arena)
+    if not candidate.network.n_kernels and not arena.sample.is_whole:
+        # The held-out choice of a ridge was for fewer rows.
+        penalty = replace(candidate.penalty, is_adaptive=problem.settings.alpha is None)
+        candidate = replace(
+            candidate, descent=replace(candidate.descent, penalty=penalty)
+        )
+    return _on_all_rows(candidate)
+
+
+def _on_all_rows(candidate: Candidate) -> Candidate:
+    arena, problem, network = (
+        candidate.arena,
+        candidate.arena.problem,
+        candidate.network,
+    )
+    problem.monitor.begin("all rows")
+    dtype = precision(candidate)
+    if candidate.is_exact:  # More rows would teach nothing: polish on a few first.
+        few = arena.rows_in(dtype)
+        candidate = _continued(candidate, MeanLoss(network, few))
+    if arena.sample.is_whole:
+        return _continued(candidate, MeanLoss(network, arena.rows_in(dtype)))
+
+    rows, sampled = problem.all_rows(dtype), MeanLoss(network, arena.rows)
+    anchor, held = candidate.descent.parameters, candidate.descent.local.curvature
+
+    def curvature(parameters: Array) -> Curvature:
+        is_near = np.linalg.norm(parameters - anchor) <= 0.03 * np.linalg.norm(anchor)
+        return held if is_near else sampled.evaluate(parameters).curvature
+
+    found = _continued(candidate, MeanLoss(network, rows, curvature), _SAMPLED_STEPS)
+    if found.descent.converged and not _is_held_back(found):
+        return found
+    # The sample has missed something, such as a rare feature.
+    return _continued(found, MeanLoss(network, rows))
+
+
+def _is_held_back(found: Candidate) -> bool:
+    """Whether, by its own curvature, an undamped step would gain a standard error."""
+    descent, n_rows = found.descent, found.n_independent
+    gradient = (
+        descent.local.gradient + found.penalty.strengths / n_rows * descent.parameters
+    )
+    left = gradient @ found.inverse.solve(gradient)
+    return (
+        not found.is_exact and left > descent.local.dispersion * len(gradient) / n_rows
+    )
+
+
+def _continued(
+    candidate: Candidate, objective: Objective, n_steps: int = 10**9
+) -> Candidate:
+    arena, problem = candidate.arena, candidate.arena.problem
+    settings, earlier = problem.settings, candidate.descent
+    size, n_rows = len(earlier.parameters), objective.n_independent
+    slack = _LOOSE ** (1 - candidate.identification**4)
+    if n_rows * candidate.network.width < _CHEAP_VALUES:
+        slack /= _LOOSE**candidate.identification**4
+    stopping = Stopping(
+        arena.steps(min(n_steps, settings.max_iter - len(earlier.losses))),
+        min(settings.tolerance(size, n_rows, slack), settings.tol * slack),
+        negligible=NEGLIGIBLE,
+        extrapolate=not arena.sample.is_whole,
+    )
+    # Few rows make a rough loss, which called for damping that more rows will not.
+    damping = min(earlier.damping, 1e-3 / 100**candidate.identification)
+    observe = arena.observer(candidate.network)
+    descent = minimise(
+        objective, earlier.parameters, earlier.penalty, stopping, damping, observe
+    )
+    # The loss after the last earlier step is restated on these rows.
+    losses = (*earlier.losses, *descent.losses)[:-1] + (descent.local.loss,)
+    network = candidate.network.with_parameters(descent.parameters)
+    descent = replace(descent, losses=losses)
+    return replace(candidate, network=network, descent=descent, n_independent=n_rows)
+
+
+def precision(candidate: Candidate) -> Any:
+    """Single precision will do where the noise, and `tol`, are far above rounding."""
+    arena = candidate.arena
+    is_rough = 1e-5 < candidate.noise < 1e5 and arena.problem.settings.tol >= 1e-4
+    is_result = arena.sample.is_whole and candidate.identification > 0.9
+    return arena.rows.dtype if is_rough and not is_result else np.float64
+
+
+def with_what_all_rows_show(best: Candidate, starts: Starts) -> Candidate:
+    """All rows can show a term, or kernels, that the sample could not."""
+    problem = best.arena.problem
+    while not (problem.sample.is_whole or best.is_exact or problem.monitor.has_stopped):
+        rows = problem.all_rows(precision(best)), best.descent.local.gradient
+        probes = None
+        if (
+            problem.settings.may_be_free
+            and not best.network.n_kernels
+            and starts.n_kernels
+        ):
+            probes = random_kernels(problem.frame, _PROBES, problem.generator(7))
+        trials = (_with(name, best, starts) for name in suspects(best, probes, rows))
+        richer = next(
+            (trial for trial in trials if beats_on_all_rows(trial, best)), None
+        )
+        if richer is None:
+            break
+        best = richer
+    return best
+
+
+def _with(name: str, best: Candidate, starts: Starts) -> Candidate:
+    arena, network, start = best.arena, best.network, best.start
+    settings, terms = arena.problem.settings, {*best.network.weights, name}
+    for family in (POSITIONS, LINEAR):
+        terms |= set(family) & settings.optional if name in family else set()
+    richer: Network = network.with_terms(terms | settings.required)
+    if name == "kernels":
+        richer = start = starts.free(settings.first_terms, arena.target)
+    penalty = arena.penalty(richer, best.descent.local.dispersion)
+    if not network.is_plain and name != "kernels":
+        penalty = replace(
+            penalty, level=best.penalty.level, precisions=best.penalty.precisions
+        )
+    return _on_all_rows(arena.descend(richer, penalty, n_steps=0, start=start))

@@ -1,0 +1,60 @@
+"""How many kernels the data support."""
+
+from .._model.network import Network
+from . import repair
+from .arena import BRIEF_STEPS, Arena, Candidate
+from .baseline import linear_models
+from .search import as_plain, first_fits
+from .selection import choose, report
+from .settings import MOST_KERNELS
+from .starts import Starts
+
+_PATIENCE = 2
+_NOISELESS = 1e-6
+
+
+def count_kernels(arena: Arena) -> Network:
+    """For `n_kernels="auto"`: add kernels until two in a row fail to help."""
+    problem, field = arena.problem, []
+    for count in range(1, MOST_KERNELS + 1):
+        given = (
+            [repair.grown(field[-1], 1, problem.generator(8, count))] if field else []
+        )
+        field.append(choose(first_fits(Starts(arena, count), given)))
+        best = choose(field)
+        is_over = count >= best.network.n_kernels + _PATIENCE or best.is_exact
+        if is_over or problem.monitor.has_stopped:
+            break
+
+    # A spare kernel may only have been a way around a bad minimum of one fewer.
+    rival = min(model.held_out_loss for model in linear_models(arena))
+    while (count := best.network.n_kernels) > 1:
+        start = repair.narrowed(best, best.network, count - 1)
+        fewer = repair.oriented(arena.descend(start, start=field[count - 2].start))
+        fewer = min(fewer, field[count - 2], key=lambda candidate: candidate.noise)
+        field[count - 2] = fewer = repair.repaired(fewer, rival)
+        if choose([best, fewer]) is best:
+            break
+        best = fewer
+    report(field, best)
+    return best.network
+
+
+def without_spare_kernels(best: Candidate) -> Candidate:
+    """Without noise, copies of a kernel share its work, and no ridge merges them."""
+    network = best.network
+    at_zero = network.activation.function(network.kernels[:, :1] * 0).any()
+    if network.is_plain and at_zero and not best.arena.problem.settings.may_be_free:
+        return best  # A zero kernel would still add a constant.
+    while best.noise < _NOISELESS and best.network.n_kernels > 1:
+        if best.is_exact and best.identification > 0.97:
+            break
+        start = repair.narrowed(best, best.network, best.network.n_kernels - 1)
+        trial = best.arena.descend(start, best.penalty, BRIEF_STEPS, best.start)
+        trial = trial.continued() if trial.noise < 1e3 * _NOISELESS else trial
+        if not (trial.is_exact or trial.noise < 2 * best.noise):
+            break
+        best = trial
+    if best.network is network or best.network.is_plain or at_zero:
+        return best
+    return choose([best, *as_plain(best)])

@@ -1,0 +1,105 @@
+"""Everything that a fit learns of the data before it tries a model."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._data.gaps import GapFiller, learn_gaps
+from .._data.rows import ArrayRows
+from .._data.sampling import Sample, draw_sample
+from .._data.survey import Survey, take_survey
+from .._data.training import Training
+from .._data.wild import wild_row_filter
+from .._model.frame import Frame
+from .._model.losses import Loss
+from .._model.whitening import measure_frame
+from .._optim.objective import PassingRows
+from .._typing import Array
+from .settings import Monitor, Settings
+
+_SAMPLE_VALUES = 6_000_000
+_GAP_ROWS = 600, 3000  # To learn the moments from, without gaps and with them.
+_ROWS_A_DIRECTION = 6
+NO_WEIGHT = (
+    "All sample weights are zero, so there is nothing to fit. Give at least one row a "
+    "positive sample_weight."
+)
+
+
+@dataclass(frozen=True)
+class Problem:
+    settings: Settings
+    monitor: Monitor
+    seed: int
+    rows: Training  # With no wild row, and no gap.
+    survey: Survey
+    sample: Sample
+    n_moment_rows: int
+    frame: Frame
+    loss: Loss
+    gaps: GapFiller
+    unfilled: Array  # The first rows of the sample, with any gaps that they had.
+
+    @property
+    def n_independent(self) -> float:
+        return self.sample.independence * self.survey.tally.n_observations
+
+    def all_rows(self, dtype: Any) -> PassingRows:
+        rows, n_rows, weight = self.rows, *self.survey.tally[:2]
+        if self.sample.is_whole:
+            rows, n_rows = Training(ArrayRows(self.sample.block)), len(self.sample)
+            weight = self.sample.block.weights().sum()
+        context = self.frame, self.loss, weight, n_rows, self.n_independent
+        return PassingRows(rows, *context, dtype)
+
+    def generator(self, *purpose: int) -> np.random.Generator:
+        """A stream for each purpose, so that no decision sways another's draws."""
+        return np.random.default_rng([self.seed, *purpose])
+
+
+def prepare(
+    rows: Training,
+    settings: Settings,
+    monitor: Monitor,
+    seed: int,
+    n_moment_rows: int = 0,
+) -> Problem:
+    monitor.begin("initialise")
+    layout, survey = settings.layout, take_survey(rows, settings.layout)
+    if survey is None:
+        raise ValueError(NO_WEIGHT)
+    settings.loss.check(survey.y_low.min(), survey.y_high.max())
+    affordable = _SAMPLE_VALUES // (layout.n_patches * layout.patch_size)
+    # The start improves with more data, but stays a small part of the cost.
+    n_rows, least = survey.tally.n_rows, settings.search_rows
+    growing = min(n_rows // 3, max(6500, int(30 * n_rows**0.5)), affordable // 2)
+    n_moment_rows = max(n_moment_rows or growing, least)
+    # A slope for each column is judged on the sample too.
+    size = max(
+        min(6 * least, affordable), 3 * least, n_moment_rows, 3 * len(survey.low)
+    )
+
+    sample = draw_sample(rows, layout, survey, size, seed)
+    if (tame := wild_row_filter(sample.block, layout, survey)) is not None:
+        rows = rows.then(tame)
+        survey = take_survey(rows, layout) or survey
+        monitor.note(f"Left out {n_rows - survey.tally.n_rows} rows with a wild cell.")
+        sample = draw_sample(rows, layout, survey, size, seed)
+    first = sample.first(_GAP_ROWS[survey.has_gaps])
+    gaps = learn_gaps(first.block.X, first.tempered_shares, layout)
+    if survey.has_gaps:
+        rows, sample = rows.then(gaps), replace(sample, block=gaps(sample.block))
+
+    measured = sample.first(n_moment_rows)
+    shares, y_range = (
+        measured.tempered_shares,
+        float(np.max(survey.y_high - survey.y_low)),
+    )
+    loss = settings.loss.null_fit(measured.block.y, shares, y_range)
+    n_supported = len(sample) * len(loss.contrasts) // _ROWS_A_DIRECTION + 1
+    frame = measure_frame(
+        measured.block._replace(weight=shares), layout, survey, n_supported
+    )
+    found = rows, survey, sample, n_moment_rows, frame, loss, gaps, first.block.X
+    return Problem(settings, monitor, seed, *found)

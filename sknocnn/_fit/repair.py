@@ -1,0 +1,98 @@
+"""Ways out of a bad minimum, and how long to try them."""
+
+import numpy as np
+
+from .._init.outputs import balance, fit_outputs, fit_weights, orient, working_target
+from .._init.resizing import extended, probe_kernels, pruned, random_kernels
+from .._model.network import Network
+from .._model.terms import LINEAR
+from .arena import Arena, Candidate
+
+_WORK = 5.0  # The budget of a fit that looks like a teacher's.
+_STALLS = 100  # Likewise, at one row a parameter. More rows make bad minima rarer.
+_CLEAR_GAIN = 0.9
+
+
+def oriented(candidate: Candidate) -> Candidate:
+    """Flip the kernels that have the wrong sign, for as long as that helps."""
+    arena = candidate.arena
+    while candidate.noise < 0.5 and not candidate.is_exact:
+        target = working_target(arena.rows, candidate.network)
+        if (orient(candidate.network, target)[0] > 0).all():
+            break
+        flipped = fit_outputs(candidate.network, target)
+        trial = arena.descend(flipped, candidate.penalty, start=candidate.start)
+        if not trial.noise < _CLEAR_GAIN * candidate.noise:
+            break
+        candidate = trial
+    return candidate
+
+
+def repaired(best: Candidate, rival_loss: float) -> Candidate:
+    """Try other minima, within a budget of work and stalls.
+
+    It is in proportion to the hope of finding a teacher: the data must determine the
+    parameters, and the fit must leave far less than the held-out loss of its rival.
+    """
+    arena, problem = best.arena, best.arena.problem
+    rng, work, n_tries, n_stalls = (
+        problem.generator(3, best.network.is_plain),
+        0.0,
+        0,
+        0,
+    )
+    while not (best.is_exact or problem.monitor.has_stopped):
+        lead = max(1 - best.noise / (2 * rival_loss + 1e-300), 0)
+        hope = best.determined[best.penalty.is_nonlinear].mean() ** 4 * lead**2
+        ratio = arena.rows_a_parameter(best.network)
+        patience = hope * (2 + _STALLS / ratio**1.5) * (ratio > 1)
+        if not (n_stalls + 0.5 < patience and work + best.work < hope * _WORK):
+            break
+        wide = arena.descend(_widened(best, n_tries % 2 == 0, rng))
+        trial = oriented(arena.descend(narrowed(wide, best.network), start=best.start))
+        work, n_tries = work + wide.work + trial.work, n_tries + 1
+        # Landing on the same minimum again says more than landing on a worse one.
+        is_same = abs(trial.noise - best.noise) < 0.02 * best.noise
+        is_better = trial.noise < _CLEAR_GAIN * best.noise
+        n_stalls = 0 if is_better else n_stalls + 1 + 2 * is_same
+        best = trial if trial.noise < best.noise and not is_same else best
+    return best
+
+
+def _widened(best: Candidate, extends: bool, rng: np.random.Generator) -> Network:
+    """Spare kernels open downhill paths that the narrow network does not have.
+
+    Extending the best network so far takes turns with starting afresh.
+    """
+    arena, count = best.arena, best.network.n_kernels
+    if extends:
+        return grown(best, max(2, count // 2), rng)
+    kernels = random_kernels(best.network.frame, count + max(2, count), rng)
+    return fit_weights(arena.network(kernels, best.network.weights), arena.target)
+
+
+def grown(candidate: Candidate, extra: int, rng: np.random.Generator) -> Network:
+    """With the kernels that the residual most calls for, and free weights."""
+    network = candidate.network.with_terms(candidate.network.weights)
+    probes = probe_kernels(network, 4 * extra + 8, rng)
+    return balance(extended(network, probes, extra, candidate.arena.rows))
+
+
+def narrowed(wide: Candidate, like: Network, count: int | None = None) -> Network:
+    """The nearest network with the terms of `like`, and with as many kernels."""
+    arena, network = wide.arena, wide.network
+    dropped = set(LINEAR) - set(like.weights)  # Their work falls to the kernels.
+    network = network.with_terms(set(network.weights) - dropped)
+    target = working_target(arena.rows, wide.network, network)
+    network = pruned(network, target, count or like.n_kernels)
+    if like.is_plain:
+        return fit_outputs(without_biases(arena, network), target)
+    return fit_outputs(network.with_terms(like.weights), target)
+
+
+def without_biases(arena: Arena, network: Network) -> Network:
+    """The plain network with the same kernels in the user's units."""
+    frame = network.frame
+    if frame.bias_carrier.any():
+        return arena.plain(network.kernels)
+    return arena.plain(frame.from_user(network.kernels @ frame.to_user[:, :-1]))

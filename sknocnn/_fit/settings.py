@@ -1,0 +1,98 @@
+"""What the user asked for, and what follows from it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .._data.layout import Layout
+from .._model.losses import Loss
+from .._model.network import Network
+from .._model.terms import LINEAR, POSITIONS
+from .._typing import Array
+from ..activations import Activation
+
+# Enough for a subsample to have the minima and the curvature of the whole set.
+ROWS_A_PARAMETER = 10
+MOST_KERNELS = 32  # Under "auto".
+
+
+class Monitor:
+    """Follows a fit, and may stop it. This one does neither."""
+
+    is_watching = False
+    has_stopped = False
+
+    def begin(self, stage: str) -> None:
+        """A stage starts."""
+
+    def step(self, value: float, network: Network, loss: Loss) -> None:
+        """A solver has taken a step, to this value of the loss."""
+
+    def note(self, line: str) -> None:
+        """A decision was taken."""
+
+
+class FixedStep(NamedTuple):
+    """The options of the paper's solver."""
+
+    learning_rate: float | None
+    resample: bool
+
+
+@dataclass(frozen=True)
+class Settings:
+    """None stands for "auto"."""
+
+    layout: Layout
+    activation: Activation
+    loss: Loss
+    n_kernels: int | None
+    required: frozenset[str]  # Terms that every network with kernels has.
+    optional: frozenset[str]  # Those that it has if held-out loss supports them.
+    may_be_plain: bool = True
+    may_be_free: bool = False  # Whether biases and output weights may be learnt.
+    may_drop_kernels: bool = False
+    alpha: float | None = None
+    init: str | Array = "tensor"
+    fixed_step: FixedStep | None = None
+    max_iter: int = 5000
+    tol: float = 1e-3
+    compute_hessian: bool = True
+
+    @property
+    def first_terms(self) -> frozenset[str]:
+        """Those of the first network with free weights."""
+        return self.required | (self.optional & {"sum", "mean"})
+
+    @property
+    def search_rows(self) -> int:
+        """How many rows it takes to find the right minimum."""
+        count = MOST_KERNELS // 2 if self.n_kernels is None else self.n_kernels
+        n_parameters = count * (self.layout.patch_size + 2)
+        return max(1000 if self.n_kernels else 3000, ROWS_A_PARAMETER * n_parameters)
+
+    def allows(self, network: Network) -> bool:
+        """Whether it may be the result, rather than only a way there."""
+        terms = set(network.weights) - {"intercept"}
+        if network.is_plain:
+            return self.may_be_plain
+        if not network.n_kernels:
+            is_linear = bool(terms & set(LINEAR))
+            return self.may_drop_kernels and (
+                is_linear or "columns" not in self.required
+            )
+        needed = set(network.with_terms(self.required).weights) - {"intercept"}
+        return self.may_be_free and needed <= terms <= self.required | self.optional
+
+    def tolerance(self, n_parameters: int, n_rows: float, slack: float = 1) -> float:
+        """The share of the dispersion that may be left to gain on all rows.
+
+        With many rows a parameter, a fixed share would be many standard errors.
+        """
+        return self.tol * min(1, slack * ROWS_A_PARAMETER * n_parameters / n_rows)
+
+
+def architecture(network: Network) -> str:
+    """The name that users know a set of terms by."""
+    if network.is_plain or not network.n_kernels:
+        return "plain" if network.is_plain else "linear"
+    return "positional" if set(POSITIONS) & set(network.weights) else "weighted"

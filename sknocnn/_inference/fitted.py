@@ -1,0 +1,49 @@
+"""A fitted model: its network, and a summary of its rows whose size is fixed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._data.gaps import GapFiller
+from .._data.survey import Survey
+from .._model.formula import Formula, to_formula
+from .._model.losses import Loss
+from .._model.network import Network
+from .._optim.objective import Local
+from .._optim.penalty import Penalty
+from .._typing import Array
+
+
+@dataclass(frozen=True)
+class Model:
+    network: Network
+    loss: Loss
+    penalty: Penalty
+    local: Local
+    survey: Survey
+    n_independent: float
+    degrees_of_freedom: float
+    noise_ratio: float  # The noise that held-out errors show, over that in training.
+    importance: Array  # The variance of each kernel's share of the raw prediction.
+    hessian: Array | None  # The exact one, in the network's kernels alone.
+    gaps: GapFiller
+    n_kernels: int  # As the user sees it. Those that the network lacks are zero.
+
+    @property
+    def noise(self) -> float:
+        return self.local.noise(self.degrees_of_freedom, self.n_independent)
+
+    @property
+    def order(self) -> Array:
+        """The kernels, most important first."""
+        return np.argsort(-self.importance, kind="stable")
+
+    @property
+    def formula(self) -> Formula:
+        return to_formula(self.network.take(self.order), self.loss, self.n_kernels)
+
+
+def importance(shares_of_kernels: Array, shares: Array) -> Array:
+    """The variance of each kernel's share; `shares` are the rows' weights."""
+    deviations = shares_of_kernels - np.tensordot(shares, shares_of_kernels, 1)
+    return shares @ (deviations**2).sum(axis=2)

@@ -1,0 +1,1 @@
+"""The tensor method: moments, their decomposition, and then signs and weights."""

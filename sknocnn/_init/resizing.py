@@ -1,0 +1,136 @@
+"""Kernels to add to a network, and kernels to take from it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._linalg import least_squares
+from .._model.frame import Frame
+from .._model.network import Network, blank_network
+from .._model.terms import POOLINGS
+from .._optim.objective import HeldRows
+from .._typing import Array
+from .outputs import Target, is_sided, mirrored, weight_sizes, working_target
+
+
+def unit_rows(rows: Array) -> Array:
+    return rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-30)
+
+
+def random_kernels(frame: Frame, count: int, rng: np.random.Generator) -> Array:
+    """Kernels of unit length, with biases that keep them within the data."""
+    kernels = rng.standard_normal((count, frame.size))
+    directions = unit_rows(kernels[:, :-1] * frame.support)
+    return np.column_stack([directions, kernels[:, -1] / 2])
+
+
+def probe_kernels(network: Network, count: int, rng: np.random.Generator) -> Array:
+    """Kernels that a bad minimum is likely to lack: mirrors, shifts, blends, any others."""
+    own = unit_rows(network.kernels)
+    blends = unit_rows(rng.standard_normal((count, len(own))) ** 3 @ own)
+    share = np.linspace(0, 1, count)[:, None] ** 2
+    others = random_kernels(network.frame, count, rng)
+    probes = [unit_rows((1 - share) * blends + share * others), *_shifts(network)]
+    return np.vstack([-own, *probes] if is_sided(network) else probes)
+
+
+def _shifts(network: Network) -> list[Array]:
+    """Where patches overlap, a kernel that is one step out fits nearly as well."""
+    frame, layout = network.frame, network.frame.layout
+    coef = network.kernels @ frame.to_user[:, :-1]
+    size, shifted = layout.patch_size - layout.n_covariates, []
+    tiles = coef[:, :size].reshape(len(coef), *layout.tile, layout.image[2])
+    for axis, (step, extent) in enumerate(zip(layout.stride, layout.tile, strict=True)):
+        for shift in (step, -step) if step < extent else ():
+            moved = np.roll(tiles, shift, axis + 1)
+            moved.swapaxes(0, axis + 1)[
+                slice(shift) if shift > 0 else slice(shift, None)
+            ] = 0
+            kernels = network.kernels.copy()
+            entries = np.hstack([moved.reshape(len(coef), size), coef[:, size:]])
+            kernels[:, :-1] = entries @ frame.loadings.T
+            shifted.append(kernels)
+    return shifted
+
+
+def joined(first: Network, second: Network) -> Network:
+    """The kernels of both, with the other terms of the first. Both have the same terms."""
+    weights = {
+        name: np.vstack([first.weights[name], second.weights[name]])
+        for name in first.kernel_terms
+    }
+    kernels = np.vstack([first.kernels, second.kernels])
+    return replace(first, kernels=kernels, weights=first.weights | weights)
+
+
+def pooled_probes(like: Network, probes: Array, pooling: str) -> Network:
+    """A network of these kernels, in which only one pooling has weights."""
+    network = blank_network(
+        like.frame, like.activation, probes, like.kernel_terms, like.n_outputs
+    )
+    return replace(
+        network, weights=network.weights | {pooling: network.weights[pooling] + 1}
+    )
+
+
+def extended(
+    network: Network,
+    probes: Array,
+    count: int,
+    rows: HeldRows,
+    pooling: str | None = None,
+) -> Network:
+    """Add, with small weights, the probes that best fit what descent cannot."""
+    pooling = pooling or next(name for name in POOLINGS if name in network.weights)
+    offered, target = (
+        pooled_probes(network, probes, pooling),
+        working_target(rows, network),
+    )
+    features = rows.stack(offered.shares)[:, :, 0]
+    raw = rows.stack(network.predict)
+    residuals = -rows.loss.gradient(raw, rows.y)
+    extra = target.centred(np.hstack([features, residuals]))
+    if network.n_kernels and 2 * len(network.parameters) < rows.n_rows:
+        own = rows.stack(lambda batch: network.jacobian(network.forward(batch))[:, 0])
+    else:
+        own = rows.stack(network.shares)[:, :, 0]
+    if own.size:
+        own = target.centred(own)
+        extra -= own @ least_squares(own, extra, 1e-7)
+
+    gram, size, picked = extra.T @ extra, len(probes), []
+    least = 1e-7 * gram.diagonal()[:size].max() + 1e-300
+    for _ in range(count):
+        norms = gram.diagonal()[:size] + least
+        pick = int(np.argmax((gram[size:, :size] ** 2).sum(axis=0) / norms))
+        picked.append((pick, 1.0 if gram[size, pick] > 0 else -1.0))
+        gram = gram - np.outer(gram[pick], gram[pick]) / norms[pick]
+    index, signs = np.array(picked).T
+    small = 0.1 * (weight_sizes(network).mean() if network.n_kernels else 1)
+    return joined(network, offered.take(index.astype(int), small * signs))
+
+
+def pruned(network: Network, target: Target, count: int) -> Network:
+    """Drop, one at a time, the kernel whose share the others best make up for."""
+    if count >= network.n_kernels:
+        return network
+    # A kernel stands with its mirror image, since its sign may yet be wrong.
+    offered = mirrored(network) if is_sided(network) else network
+    design = target.design(target.rows.stack(offered.shares))
+    owner = np.arange(design.shape[1]) % network.n_kernels
+    norms = np.linalg.norm(design, axis=0)
+    design /= norms + 1e-6 * norms.max() + 1e-300
+    inverse = np.linalg.inv(design.T @ design + 1e-6 * np.eye(len(owner)))
+    products = target.centred(target.values).ravel() @ design
+
+    kept = list(range(network.n_kernels))
+    while len(kept) > count:
+        fit = inverse @ products
+        groups = np.array([np.flatnonzero(owner == kernel) for kernel in kept])
+        blocks = inverse[groups[:, :, None], groups[:, None, :]]
+        shifts = np.linalg.solve(blocks, fit[groups, None])[..., 0]
+        cheapest = int((shifts * fit[groups]).sum(axis=1).argmin())
+        rows = inverse[groups[cheapest]]
+        inverse = inverse - rows.T @ np.linalg.solve(blocks[cheapest], rows)
+        del kept[cheapest]
+    return network.take(np.array(kept, int))

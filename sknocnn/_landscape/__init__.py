@@ -1,0 +1,1 @@
+"""The risk of the plain network over Gaussian rows, by quadrature."""

@@ -1,0 +1,142 @@
+"""The documented formula, in the user's units, and a network's way back to it."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._data.layout import Layout
+from .._typing import Array
+from ..activations import Activation
+from .losses import Loss
+from .network import Network
+from .terms import TERMS
+
+
+class Weights(NamedTuple):
+    """Each has a last axis for the outputs."""
+
+    output_weights: Array  # (n_patches, n_kernels)
+    mean_weights: Array  # (n_kernels,)
+    max_weights: Array  # (n_kernels,)
+    linear: Array  # One for each of the layout's `linear_features`.
+    intercept: Array
+
+
+@dataclass(frozen=True)
+class Formula:
+    layout: Layout
+    activation: Activation
+    coef: Array  # (n_kernels, patch_size)
+    kernel_bias: Array
+    weights: Weights
+
+    @property
+    def width(self) -> int:
+        """The values that a pass holds for each row, or for each step of a bag."""
+        return self.layout.n_patches * max(self.coef.shape)
+
+    def hidden(self, X: Array) -> tuple[Array, Any]:
+        """φ(z), shaped (n_kernels, n_patches in the block), and the patches' groups."""
+        patches, groups = self.layout.extract(X)
+        z = self.coef @ patches.T
+        z += self.kernel_bias[:, None]
+        return self.activation.function(z), groups
+
+    def kernel_shares(self, X: Array) -> Array:
+        """Shaped (n_kernels, n_rows, n_outputs)."""
+        hidden, groups = self.hidden(X)
+        by_position = self.weights.output_weights.swapaxes(0, 1)
+        positions = groups.sum(hidden) if self.layout.is_ragged else hidden
+        shares = (
+            positions.reshape(len(hidden), len(X), by_position.shape[1]) @ by_position
+        )
+        for pool, weights in (
+            (groups.mean, self.weights.mean_weights),
+            (groups.max, self.weights.max_weights),
+        ):
+            if weights.any():
+                shares += pool(hidden)[:, :, None] * weights[:, None]
+        return shares
+
+    def linear_share(self, X: Array) -> Array:
+        """Shaped (n_rows, n_outputs)."""
+        if not self.weights.linear.any():
+            return np.zeros((len(X), len(self.weights.intercept)))
+        return self.layout.linear_features(X) @ self.weights.linear
+
+    def raw(self, X: Array) -> Array:
+        raw = self.linear_share(X) + self.weights.intercept
+        if any(weights.any() for weights in self.weights[:3]):
+            raw += self.kernel_shares(X).sum(axis=0)
+        return raw
+
+
+def kernel_scales(network: Network, loss: Loss) -> Array:
+    """The factor on each kernel that fixes its symmetry.
+
+    A homogeneous activation's kernels take the scale of their weights, and an odd
+    one's take the sign, unless a peak tells the two signs apart.
+    """
+    activation, scales = network.activation, np.ones(network.n_kernels)
+    if not network.n_kernels:
+        return scales
+    weights = _weights(network, loss)
+    pooled = {"mean": weights.mean_weights[None], "max": weights.max_weights[None]}
+    leading = pooled.get(network.kernel_terms[0], weights.output_weights)
+    if activation.degree:
+        sizes = np.hypot.reduce(np.hypot.reduce(leading, axis=2, initial=0), initial=0)
+        scales = (sizes / np.sqrt(leading[:, 0].size)) ** (1 / activation.degree)
+    # In a bag, a flipped sigmoid would differ by a constant for each patch.
+    is_exact = not (network.frame.layout.is_ragged and _at_zero(activation))
+    if activation.is_odd and is_exact and "max" not in network.weights:
+        scales *= np.where(leading[..., -1].sum(axis=0) < 0, -1, 1)
+    return scales
+
+
+def to_formula(network: Network, loss: Loss, n_kernels: int = 0) -> Formula:
+    """The same function, with its symmetries fixed, and zero kernels up to a count."""
+    frame, activation = network.frame, network.activation
+    scales, weights = kernel_scales(network, loss), _weights(network, loss)
+    kernels = network.kernels @ frame.to_user * scales[:, None]
+    coef, bias = kernels[:, :-1], kernels[:, -1]
+    # φ(z) = 2φ(0) − φ(−z), if odd.
+    flipped = (weights.output_weights.sum(axis=0) + weights.mean_weights)[scales < 0]
+    intercept = weights.intercept + 2 * _at_zero(activation) * flipped.sum(axis=0)
+    sizes = np.sign(scales) * np.abs(scales) ** (activation.degree or 0)
+    factors = np.divide(1, sizes, np.zeros(len(sizes)), where=sizes != 0)[:, None]
+    spare = [(0, max(n_kernels - len(coef), 0)), (0, 0)]
+    by_patch, by_mean, by_peak = (
+        np.pad(part * factors, [(0, 0)] * (part.ndim - 2) + spare)
+        for part in weights[:3]
+    )
+    if network.is_plain:
+        coef, bias = coef + np.outer(bias, frame.bias_carrier), 0 * bias
+        by_patch, intercept = np.ones_like(by_patch), 0 * intercept
+    weights = Weights(by_patch, by_mean, by_peak, weights.linear, intercept)
+    return Formula(
+        frame.layout, activation, np.pad(coef, spare), np.pad(bias, spare[0]), weights
+    )
+
+
+def _weights(network: Network, loss: Loss) -> Weights:
+    frame, count = network.frame, network.n_kernels
+    shapes = (
+        (frame.layout.n_patches, count),
+        (count,),
+        (count,),
+        frame.step_centre.shape,
+    )
+    totals = {
+        name: np.zeros((*shape, network.n_outputs))
+        for name, shape in zip(Weights._fields, (*shapes, ()), strict=True)
+    }
+    for name, weights in network.weights.items():
+        for field, part in TERMS[name].to_formula(loss.scale * weights, frame).items():
+            totals[field] += part
+    totals["intercept"] += loss.offset
+    return Weights(*(total @ loss.contrasts for total in totals.values()))
+
+
+def _at_zero(activation: Activation) -> float:
+    return float(activation.function(np.zeros(1))[0])

@@ -1,0 +1,208 @@
+"""The forward pass and its derivatives on one batch, for any set of terms."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+
+from .._typing import Array
+from ..activations import Activation, value_and_slope
+from .batch import Batch
+from .frame import Frame
+from .terms import TERMS
+
+
+class Pass(NamedTuple):
+    """A forward pass, with what its derivatives need."""
+
+    batch: Batch
+    hidden: Array  # (n_kernels, n_patches in the batch)
+    slope: Array
+    raw: Array  # (n_rows, n_outputs)
+
+
+@dataclass(frozen=True)
+class Network:
+    """The sum of the terms named in `weights`, in the coordinates of `frame`.
+
+    The kernels are the paper's W, transposed, and each ends in its bias. In the paper's
+    own plain network, the weights are fixed and the kernels have no bias.
+    """
+
+    frame: Frame
+    activation: Activation
+    kernels: Array  # (n_kernels, frame.size)
+    weights: dict[str, Array]
+    is_plain: bool = False
+
+    @property
+    def n_kernels(self) -> int:
+        return len(self.kernels)
+
+    @property
+    def n_outputs(self) -> int:
+        return self.weights["intercept"].shape[1]
+
+    @property
+    def width(self) -> int:
+        """The values that a pass holds for each row, or for each step of a bag."""
+        return self.frame.layout.n_patches * max(self.n_kernels, self.frame.size)
+
+    @cached_property
+    def kernel_terms(self) -> list[str]:
+        return [name for name in self.weights if TERMS[name].reads_kernels]
+
+    @cached_property
+    def slices(self) -> dict[str, slice]:
+        """Where the kernels, and each free term's weights, lie among the parameters."""
+        parts = self._free_parts(self.kernels, self.weights)
+        ends = np.cumsum([part.size for part in parts.values()]).tolist()
+        return dict(zip(parts, map(slice, [0, *ends], ends), strict=False))
+
+    @cached_property
+    def parameters(self) -> Array:
+        return self._pack(self.kernels, self.weights)
+
+    def with_parameters(self, parameters: Array) -> "Network":
+        parts = {name: parameters[where] for name, where in self.slices.items()}
+        if self.is_plain:
+            basis = self.frame.bias_free
+            kernels = parts["kernels"].reshape(self.n_kernels, len(basis)) @ basis
+            return replace(self, kernels=kernels)
+        kernels = parts.pop("kernels").reshape(self.kernels.shape)
+        weights = {
+            name: part.reshape(-1, self.n_outputs) for name, part in parts.items()
+        }
+        return replace(self, kernels=kernels, weights=weights)
+
+    def with_terms(self, names: Iterable[str]) -> "Network":
+        """A free network of just these terms. Those that are new have zero weights."""
+        names, weights = {"intercept", *names}, {}
+        for name, term in TERMS.items():
+            copies = self.n_kernels if term.reads_kernels else 1
+            if name in names and (size := copies * term.width(self.frame)):
+                weights[name] = self.weights.get(name, np.zeros((size, self.n_outputs)))
+        return replace(self, weights=weights, is_plain=False)
+
+    def by_kernel(self, name: str) -> Array:
+        """A term's weights, shaped (n_kernels, width, n_outputs)."""
+        return self.weights[name].reshape(
+            self.n_kernels, TERMS[name].width(self.frame), self.n_outputs
+        )
+
+    def take(self, index: Array, factors: Array | float = 1.0) -> "Network":
+        """The kernels at `index`, with each one's weights times its factor."""
+        weights, factors = dict(self.weights), np.reshape(factors, (-1, 1, 1))  # type: ignore[arg-type]
+        for name in self.kernel_terms:
+            taken = self.by_kernel(name)[index] * factors
+            weights[name] = taken.reshape(-1, self.n_outputs)
+        return replace(self, kernels=self.kernels[index], weights=weights)
+
+    def scaled(self, factors: Array | float) -> "Network":
+        return self.take(np.arange(self.n_kernels), factors)
+
+    def hidden(self, batch: Batch) -> Array:
+        if not self.n_kernels:
+            return np.empty((0, 0), batch.dtype)
+        return self.activation.function(batch.project(self.kernels))
+
+    def predict(self, batch: Batch) -> Array:
+        return self._raw(self.hidden(batch), batch)
+
+    def forward(self, batch: Batch) -> Pass:
+        hidden = slope = np.empty((0, 0), batch.dtype)
+        if self.n_kernels:
+            hidden, slope = value_and_slope(
+                self.activation, batch.project(self.kernels)
+            )
+        return Pass(batch, hidden, slope, self._raw(hidden, batch))
+
+    def shares(self, batch: Batch) -> Array:
+        """Each kernel's part of the raw prediction: (n_rows, n_kernels, n_outputs)."""
+        hidden = self.hidden(batch)
+        shares = np.zeros((self.n_kernels, len(batch), self.n_outputs))
+        for name in self.kernel_terms:
+            features = TERMS[name].features(hidden, batch)
+            features = features.reshape(len(batch), self.n_kernels, -1)
+            shares += features.swapaxes(0, 1) @ self.by_kernel(name)
+        return shares.swapaxes(0, 1)
+
+    def hidden_vjp(self, run: Pass, cotangent: Array) -> Array:
+        """The derivative of Σ cotangent · raw by `hidden`, or what broadcasts to it."""
+        parts = (
+            TERMS[name].hidden_vjp(
+                run.hidden,
+                run.batch,
+                (self.weights[name] @ cotangent.T).T.astype(run.hidden.dtype),
+            )
+            for name in self.kernel_terms
+        )
+        return reduce(add, parts)
+
+    def vjp(self, run: Pass, cotangent: Array) -> Array:
+        """The gradient of Σ cotangent · raw; `cotangent` is (n_rows, n_outputs)."""
+        kernels = self.kernels
+        if self.n_kernels:
+            kernels = run.batch.back_project(
+                run.slope * self.hidden_vjp(run, cotangent)
+            )
+        weights = {
+            name: TERMS[name].vjp(run.hidden, run.batch, cotangent)
+            for name in list(self.slices)[1:]
+        }
+        return self._pack(kernels, weights)
+
+    def jacobian(self, run: Pass) -> Array:
+        """Shaped (n_rows, n_outputs, n_parameters)."""
+        batch, n_outputs = run.batch, self.n_outputs
+        shape = len(batch), n_outputs, len(self.parameters)
+        # Slopes of correlated columns nearly cancel, so they need double precision.
+        dtype = float if "columns" in self.weights else batch.dtype
+        jacobian = (np.zeros if n_outputs > 1 else np.empty)(shape, dtype)
+        features = batch.features if self.n_kernels else None
+        if self.is_plain and self.n_kernels:
+            features = batch.bias_free_features
+        for output, direction in enumerate(np.eye(n_outputs) if self.n_kernels else ()):
+            part = jacobian[:, output, self.slices["kernels"]]
+            batch.groups.row_products(
+                run.slope * self.hidden_vjp(run, direction[None]),
+                features,
+                out=part.reshape(len(batch), self.n_kernels, features.shape[1]),
+            )
+        for name, where in list(self.slices.items())[1:]:
+            features = TERMS[name].features(run.hidden, batch)
+            for output in range(n_outputs):
+                jacobian[:, output, where][:, output::n_outputs] = features
+        return jacobian
+
+    def _raw(self, hidden: Array, batch: Batch) -> Array:
+        raw = np.zeros((len(batch), self.n_outputs))
+        for name, weights in self.weights.items():
+            raw += TERMS[name].forward(hidden, batch, weights)
+        return raw
+
+    def _free_parts(
+        self, kernels: Array, weights: dict[str, Array]
+    ) -> dict[str, Array]:
+        if self.is_plain:
+            return {"kernels": kernels @ self.frame.bias_free.T}
+        return {"kernels": kernels, **weights}
+
+    def _pack(self, kernels: Array, weights: dict[str, Array]) -> Array:
+        parts = self._free_parts(kernels, weights).values()
+        return np.concatenate([part.ravel() for part in parts], dtype=float)
+
+
+def blank_network(
+    frame: Frame,
+    activation: Activation,
+    kernels: Array,
+    terms: Iterable[str],
+    n_outputs: int,
+) -> Network:
+    """A network of these kernels and terms, with all weights zero."""
+    weights = {"intercept": np.zeros((1, n_outputs))}
+    return Network(frame, activation, kernels, weights).with_terms(terms)

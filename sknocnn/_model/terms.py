@@ -1,0 +1,198 @@
+"""The summands of the raw prediction. Each is linear in weights of its own.
+
+`hidden` is φ(kernel · patch), shaped (n_kernels, n_patches in the block). Weights are
+(n_features, n_outputs), and those of a term that reads the kernels run kernel by kernel.
+To add a term, write its class and list it in `TERMS`.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._typing import Array
+from .batch import Batch
+from .frame import Frame
+
+
+class Term(ABC):
+    reads_kernels = False
+    prior = 1.0  # The ridge's first strength on it, beside that on a kernel.
+    is_tuned = True  # Whether the data then set that strength.
+
+    @abstractmethod
+    def width(self, frame: Frame) -> int:
+        """The number of features; for each kernel, if it reads them."""
+
+    @abstractmethod
+    def features(self, hidden: Array, batch: Batch) -> Array:
+        """Shaped (n_rows, n_features): the derivative by the weights."""
+
+    @abstractmethod
+    def to_formula(self, weights: Array, frame: Frame) -> dict[str, Array]:
+        """What it adds to the fields of a `Formula`."""
+
+    def forward(self, hidden: Array, batch: Batch, weights: Array) -> Array:
+        features = self.features(hidden, batch)
+        return features @ weights.astype(features.dtype)
+
+    def vjp(self, hidden: Array, batch: Batch, cotangent: Array) -> Array:
+        """The transpose of `forward`, in the weights."""
+        features = self.features(hidden, batch)
+        return features.T @ cotangent.astype(features.dtype)
+
+    def hidden_vjp(self, hidden: Array, batch: Batch, cotangent: Array) -> Array:
+        """The transpose of `features`, in `hidden`. One line may serve all rows."""
+        raise NotImplementedError
+
+
+class Intercept(Term):
+    prior, is_tuned = 1e-3, False
+
+    def width(self, frame: Frame) -> int:
+        return 1
+
+    def features(self, hidden: Array, batch: Batch) -> Array:
+        return np.ones((len(batch), 1))
+
+    def to_formula(self, weights: Array, frame: Frame) -> dict[str, Array]:
+        return {"intercept": weights[0]}
+
+
+class _KernelTerm(Term):
+    reads_kernels = True
+
+    def width(self, frame: Frame) -> int:
+        return 1
+
+
+class Sum(_KernelTerm):
+    is_tuned = False
+
+    def features(self, hidden: Array, batch: Batch) -> Array:
+        return batch.frame.sum_gain * batch.groups.sum(hidden).T
+
+    def hidden_vjp(self, hidden: Array, batch: Batch, cotangent: Array) -> Array:
+        return batch.groups.spread(batch.frame.sum_gain * cotangent.T)
+
+    def to_formula(self, weights: Array, frame: Frame) -> dict[str, Array]:
+        return {"output_weights": frame.sum_gain * weights}
+
+
+class Mean(_KernelTerm):
+    is_tuned = False
+
+    def features(self, hidden: Array, batch: Batch) -> Array:
+        return batch.frame.mean_gain * batch.groups.mean(hidden).T
+
+    def hidden_vjp(self, hidden: Array, batch: Batch, cotangent: Array) -> Array:
+        each = batch.frame.mean_gain / batch.groups.lengths * cotangent.T
+        return batch.groups.spread(each.astype(hidden.dtype))
+
+    def to_formula(self, weights: Array, frame: Frame) -> dict[str, Array]:
+        return {"mean_weights": frame.mean_gain * weights}
+
+
+class Peak(_KernelTerm):
+    is_tuned = False
+
+    def features(self, hidden: Array, batch: Batch) -> Array:
+        return batch.groups.max(hidden).T
+
+    def hidden_vjp(self, hidden: Array, batch: Batch, cotangent: Array) -> Array:
+        result = np.zeros_like(hidden)
+        np.put_along_axis(result, batch.groups.argmax(hidden), cotangent.T, axis=1)
+        return result
+
+    def to_formula(self, weights: Array, frame: Frame) -> dict[str, Array]:
+        return {"max_weights": weights}
+
+
+@dataclass(frozen=True)
+class Positions(_KernelTerm):
+    """Output weights that vary over the patches, along some of the frame's shapes."""
+
+    shapes: str
+    prior = 2.0
+
+    def width(self, frame: Frame) -> int:
+        return frame.position_shapes[self.shapes].shape[1]
+
+    def _shapes(self, frame: Frame) -> Array:
+        return frame.sum_gain * frame.position_shapes[self.shapes]
+
+    def features(self, hidden: Array, batch: Batch) -> Array:
+        shapes = self._shapes(batch.frame).astype(hidden.dtype)
+        loadings = hidden.reshape(len(hidden), len(batch), -1) @ shapes
+        return loadings.swapaxes(0, 1).reshape(len(batch), -1)
+
+    def vjp(self, hidden: Array, batch: Batch, cotangent: Array) -> Array:
+        by_patch = hidden.reshape(len(hidden), len(batch), -1).swapaxes(1, 2)
+        sums = self._shapes(batch.frame).T @ (by_patch @ cotangent.astype(hidden.dtype))
+        return sums.reshape(-1, cotangent.shape[1])
+
+    def hidden_vjp(self, hidden: Array, batch: Batch, cotangent: Array) -> Array:
+        shapes = self._shapes(batch.frame).astype(hidden.dtype)
+        by_kernel = cotangent.reshape(len(cotangent), len(hidden), -1).swapaxes(0, 1)
+        by_patch = by_kernel @ shapes.T
+        by_row = np.broadcast_to(by_patch, (len(hidden), len(batch), len(shapes)))
+        return by_row.reshape(hidden.shape)
+
+    def to_formula(self, weights: Array, frame: Frame) -> dict[str, Array]:
+        by_kernel = weights.reshape(-1, self.width(frame), weights.shape[1])
+        return {"output_weights": (self._shapes(frame) @ by_kernel).swapaxes(0, 1)}
+
+
+class SharedSlopes(Term):
+    """The part of the linear term that is the same in every patch."""
+
+    def width(self, frame: Frame) -> int:
+        return frame.size - 1
+
+    def features(self, hidden: Array, batch: Batch) -> Array:
+        return batch.frame.mean_gain * batch.pooled
+
+    def to_formula(self, weights: Array, frame: Frame) -> dict[str, Array]:
+        slopes, entries = frame.mean_gain * frame.basis @ weights, frame.layout.entries
+        linear = np.zeros((len(frame.step_centre) + 1, weights.shape[1]))
+        np.add.at(linear, entries, slopes / len(entries))
+        return {"linear": linear[:-1], "intercept": -frame.centre @ slopes}
+
+
+@dataclass(frozen=True)
+class Slopes(Term):
+    """A slope for each of the frame's "columns", or for each of its "controls"."""
+
+    source: str
+    prior: float = 1.0
+    is_tuned: bool = True
+
+    def width(self, frame: Frame) -> int:
+        return len(getattr(frame, self.source).index)
+
+    def features(self, hidden: Array, batch: Batch) -> Array:
+        return getattr(batch, self.source)
+
+    def to_formula(self, weights: Array, frame: Frame) -> dict[str, Array]:
+        index, centre, factor = getattr(frame, self.source)
+        linear = np.zeros((len(frame.step_centre), weights.shape[1]))
+        linear[index] = weights * factor[:, None]
+        intercept = -centre @ linear[index]
+        linear[-1] -= frame.step_centre @ linear
+        return {"linear": linear, "intercept": intercept}
+
+
+TERMS: dict[str, Term] = {
+    "sum": Sum(),
+    "mean": Mean(),
+    "max": Peak(),
+    "trend": Positions("trend"),
+    "detail": Positions("detail"),
+    "intercept": Intercept(),
+    "controls": Slopes("controls", prior=0.1, is_tuned=False),
+    "shared": SharedSlopes(),
+    "columns": Slopes("columns"),
+}
+POOLINGS = ("sum", "mean", "max")
+POSITIONS = ("trend", "detail")
+LINEAR = ("shared", "columns")

@@ -1,0 +1,1 @@
+"""Objectives, penalties, and the solvers that minimise their sum."""

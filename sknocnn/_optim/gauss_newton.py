@@ -1,0 +1,195 @@
+"""Gradient descent preconditioned by a damped Gauss-Newton matrix.
+
+The damping follows Nielsen (1999). The penalty adapts as the descent goes.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from .._typing import Array
+from .objective import Local, Objective
+from .penalty import Penalty
+
+# Called after each step with the parameters and the loss. True stops the descent.
+Observer = Callable[[Array, float], bool]
+
+_LEAST_DAMPING = 1e-15
+_LINEAR_DAMPING = 1e-4  # The loss is all but quadratic in the slopes and the intercept.
+_STEPS_AN_UPDATE = 3
+_UPDATES_TO_SETTLE = 12  # From then on they shrink, so that the penalty cannot cycle.
+_STEADY = 0.05  # In the mean square change of the strengths' logarithms.
+_CREEP_STEPS = 12
+
+
+class Stopping(NamedTuple):
+    """A descent ends when less than `tol` times the dispersion is left to gain.
+
+    In a curved valley steps must be damped, and the parameters are loosely determined
+    anyway, so `valley_tol` applies. A dispersion below `negligible` must keep halving.
+    With `extrapolate`, a short and well predicted last step gets no pass to confirm it.
+    """
+
+    max_iter: int
+    tol: float
+    valley_tol: float = 0.0
+    negligible: float = 0.0
+    extrapolate: bool = False
+
+
+@dataclass(frozen=True)
+class Descent:
+    """Where a descent stands. `losses` has the loss after each step."""
+
+    parameters: Array
+    local: Local
+    penalty: Penalty
+    damping: float = 1e-2  # Beside the mean curvature.
+    losses: tuple[float, ...] = ()
+    degrees_of_freedom: float = 0.0
+    n_evaluations: int = 1
+    converged: bool = False
+
+
+class _Step(NamedTuple):
+    vector: Array
+    promise: float  # The gain that the quadratic predicts.
+    held_back: float  # The part of it that is owed to damping.
+
+
+def minimise(
+    objective: Objective,
+    start: Array,
+    penalty: Penalty,
+    stopping: Stopping,
+    damping: float = 1e-2,
+    observe: Observer | None = None,
+) -> Descent:
+    state = Descent(start, objective.evaluate(start), penalty, damping)
+    if not (state.local.is_finite and len(start)):
+        return replace(state, converged=not len(start))
+    n_updates = 0
+    while True:
+        state, has_stopped = _descend(objective, state, stopping, observe)
+        if has_stopped or state.local.dispersion <= objective.floor:
+            return state
+        rate = min(1, _UPDATES_TO_SETTLE / (n_updates := n_updates + 1)) ** 2
+        state, is_steady = _adapt(objective, state, rate)
+        if state.converged and is_steady:
+            return state
+
+
+def _adapt(objective: Objective, state: Descent, rate: float) -> tuple[Descent, bool]:
+    """Update the penalty, and say whether that mattered."""
+    penalty, n_rows = state.penalty, objective.n_independent
+    if not penalty.is_adaptive:
+        return state, True
+    determined = state.local.curvature.inverse(penalty.strengths / n_rows).determined()
+    state = replace(state, degrees_of_freedom=float(determined.sum()))
+    new = penalty.updated(state.parameters, determined, rate)
+    new = new.with_noise(_noise(objective, state))
+    change = np.log((new.strengths + 1e-300) / (penalty.strengths + 1e-300))
+    # Only parameters that data and ridge share between them can feel a change.
+    felt = determined * (1 - determined)
+    if felt @ change**2 < _STEADY * (felt.sum() + 1) and state.converged:
+        return state, True
+    return replace(state, penalty=new), False
+
+
+def _noise(objective: Objective, state: Descent) -> float:
+    return state.local.noise(state.degrees_of_freedom, objective.n_independent)
+
+
+def _descend(
+    objective: Objective, state: Descent, stopping: Stopping, observe: Observer | None
+) -> tuple[Descent, bool]:
+    """Take a few steps under one prior, and say whether the descent must stop."""
+    last = len(state.losses) + _STEPS_AN_UPDATE
+    growth, accuracy, last_promise = 3.0, 1.0, 0.0
+    state = replace(state, converged=False)
+    while len(state.losses) < last:
+        if state.local.dispersion <= objective.floor or _is_creeping(state, stopping):
+            return replace(state, converged=True), True
+        step = _step(objective, state)
+        is_damped = step.held_back > 0.1 * step.promise
+        tol = max(stopping.tol, stopping.valley_tol * is_damped)
+        enough = (tol * state.local.dispersion + objective.floor) / 2
+        # A small step proves nothing if needless damping is what made it small.
+        if step.promise <= enough and is_damped and accuracy > 0.75:
+            if state.damping > _LEAST_DAMPING:
+                state = replace(state, damping=state.damping / 30)
+                continue
+        has_steps = len(state.losses) < stopping.max_iter
+        # The next promise should shrink by as much as this one did.
+        is_last = step.promise**2 < enough * max(last_promise, step.promise)
+        is_reliable = abs(accuracy - 1) < 0.25 and not is_damped
+        is_short = step.promise < 0.005 * state.local.dispersion
+        if stopping.extrapolate and is_last and is_reliable and is_short and has_steps:
+            state = _moved(state, step.vector, state.local.shifted(step.vector))
+            has_stopped = bool(observe and observe(state.parameters, state.local.loss))
+            return replace(state, converged=True), has_stopped
+        if step.promise <= enough:
+            return replace(state, converged=True), False
+        if not (has_steps and np.isfinite(step.promise)):
+            return state, True
+
+        trial = objective.evaluate(state.parameters + step.vector)
+        state = replace(state, n_evaluations=state.n_evaluations + 1)
+        accuracy = _gain(objective, state, step.vector, trial) / step.promise
+        if not accuracy > 0:
+            # Below this, more damping would barely shorten the step that failed.
+            bites = 0.1 * state.damping * step.promise / (step.held_back + 1e-300)
+            state = replace(state, damping=max(state.damping * growth, bites))
+            growth, accuracy = 2 * growth, -1.0
+            continue
+        change = max(1 - (2 * min(accuracy, 1) - 1) ** 3, 0.2)
+        state = _moved(state, step.vector, trial)
+        noise = min(_noise(objective, state), state.penalty.noise)
+        state = replace(
+            state,
+            damping=max(state.damping * change, _LEAST_DAMPING),
+            penalty=state.penalty.with_noise(noise),
+        )
+        growth, last_promise = 3.0, step.promise
+        if observe and observe(state.parameters, trial.loss):
+            return state, True
+    return state, False
+
+
+def _step(objective: Objective, state: Descent) -> _Step:
+    local, is_nonlinear = state.local, state.penalty.is_nonlinear
+    ridge = state.penalty.strengths / objective.n_independent
+    diagonal = local.curvature.diagonal()
+    scale = float(diagonal[is_nonlinear if is_nonlinear.any() else ...].mean()) + 1e-30
+    damping = state.damping * scale * np.where(is_nonlinear, 1, _LINEAR_DAMPING)
+    gradient = local.gradient + ridge * state.parameters
+    vector = -local.curvature.inverse(ridge + damping).solve(gradient)
+    held_back = float(damping @ vector**2) / 2
+    return _Step(vector, held_back - float(gradient @ vector) / 2, held_back)
+
+
+def _gain(objective: Objective, state: Descent, step: Array, trial: Local) -> float:
+    if not trial.is_finite:
+        return -np.inf
+    ridge = state.penalty.strengths / objective.n_independent
+    rise = float((ridge * step) @ (state.parameters + step / 2))
+    return state.local.loss - trial.loss - rise
+
+
+def _moved(state: Descent, step: Array, local: Local) -> Descent:
+    losses = (*state.losses, local.loss)
+    return replace(
+        state, parameters=state.parameters + step, local=local, losses=losses
+    )
+
+
+def _is_creeping(state: Descent, stopping: Stopping) -> bool:
+    """Whether a negligible loss is only inching toward a minimum at infinity."""
+    losses = state.losses
+    return (
+        len(losses) > _CREEP_STEPS
+        and state.local.dispersion < stopping.negligible
+        and losses[-1] > losses[-1 - _CREEP_STEPS] / 2
+    )

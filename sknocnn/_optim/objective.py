@@ -1,0 +1,223 @@
+"""The mean loss of a network over rows, as a function of its free parameters."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from math import isfinite
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from .._data.rows import Block, add
+from .._data.threads import map_reduce
+from .._data.training import Training
+from .._model.batch import Batch, RawBatch
+from .._model.frame import Frame
+from .._model.losses import Loss
+from .._model.network import Network
+from .._typing import Array
+from .curvature import Curvature, from_rows
+
+T = TypeVar("T")
+
+
+class Chunk(NamedTuple):
+    """A batch, its standardised target, and each row's share of all the weight."""
+
+    batch: Batch
+    y: Array
+    shares: Array
+
+
+class Source(ABC):
+    """Rows that an objective is summed over."""
+
+    loss: Loss
+    n_rows: int
+    n_independent: float
+    dtype: Any
+
+    @abstractmethod
+    def reduce(self, function: Callable[[Chunk], T], width: int = 0) -> T:
+        """Add up a function of the chunks; it holds `width` values for each row."""
+
+
+@dataclass(frozen=True)
+class HeldRows(Source):
+    """Chunks that are ready, for many quick steps."""
+
+    chunks: list[Chunk]
+    loss: Loss
+    n_rows: int
+    n_independent: float
+    dtype: Any
+
+    def reduce(self, function: Callable[[Chunk], T], width: int = 0) -> T:
+        return map_reduce(function, self.chunks, add)
+
+    @cached_property
+    def y(self) -> Array:
+        return np.concatenate([chunk.y for chunk in self.chunks])
+
+    @cached_property
+    def shares(self) -> Array:
+        return np.concatenate([chunk.shares for chunk in self.chunks])
+
+    def stack(self, function: Callable[[Batch], Array]) -> Array:
+        parts = map_reduce(lambda chunk: ([function(chunk.batch)],), self.chunks, add)
+        return np.concatenate(parts[0])
+
+
+@dataclass(frozen=True)
+class PassingRows(Source):
+    """Rows that are read block by block, each time anew."""
+
+    rows: Training
+    frame: Frame
+    loss: Loss
+    total_weight: float
+    n_rows: int
+    n_independent: float
+    dtype: Any
+
+    def reduce(self, function: Callable[[Chunk], T], width: int = 0) -> T:
+        context = self.frame, self.loss, self.total_weight, self.dtype
+        return self.rows.reduce(partial(_on_block, function, *context), width=width)
+
+
+def _on_block(
+    function: Any, frame: Frame, loss: Loss, total: float, dtype: Any, block: Block
+) -> Any:
+    # Raw patches can be rounded only if the frame does not magnify the rounding.
+    kind = RawBatch if dtype == np.float64 or frame.suits_single else Batch
+    shares = block.weights() / total
+    return function(
+        Chunk(kind(frame, block.X, dtype), loss.standardise(block.y), shares)
+    )
+
+
+class Local(NamedTuple):
+    """The mean loss near a point: its value, gradient and Gauss-Newton matrix."""
+
+    loss: float
+    gradient: Array
+    curvature: Curvature
+    # The mean squared gradient over the mean Fisher weight. For squared error, the MSE.
+    dispersion: float
+    known_noise: float | None = None
+
+    @property
+    def is_finite(self) -> bool:
+        return isfinite(self.loss + float(self.curvature.diagonal().sum()))
+
+    def noise(self, degrees_of_freedom: float, n_rows: float) -> float:
+        """The dispersion, made unbiased for the degrees of freedom used."""
+        if self.known_noise is not None:
+            return self.known_noise
+        return self.dispersion / max(1 - degrees_of_freedom / n_rows, 0.02)
+
+    def shifted(self, step: Array) -> "Local":
+        """What this quadratic says of the point `step` away."""
+        change = self.curvature.matvec(step)
+        loss = max(self.loss + float(step @ (self.gradient + change / 2)), 0.0)
+        dispersion = self.dispersion * loss / (self.loss or 1)
+        gradient = self.gradient + change
+        return self._replace(loss=loss, gradient=gradient, dispersion=dispersion)
+
+
+class Objective(Protocol):
+    @property
+    def n_independent(self) -> float: ...
+
+    @property
+    def floor(self) -> float:
+        """A dispersion this small is rounding."""
+
+    def evaluate(self, parameters: Array) -> Local: ...
+
+
+def rounding_floor(dtype: Any) -> float:
+    """The dispersion of an exact fit to a standardised target, at this precision."""
+    return 2 * (4 * float(np.finfo(dtype).eps)) ** 2
+
+
+@dataclass(frozen=True)
+class MeanLoss:
+    """Over `source`; with the given curvature, if its own would be too dear."""
+
+    network: Network
+    source: Source
+    curvature: Callable[[Array], Curvature] | None = None
+
+    @property
+    def n_independent(self) -> float:
+        return self.source.n_independent
+
+    @property
+    def floor(self) -> float:
+        return rounding_floor(self.source.dtype)
+
+    def evaluate(self, parameters: Array) -> Local:
+        network, source = self.network.with_parameters(parameters), self.source
+        if self.curvature is None:
+            n_lines = source.n_rows * network.n_outputs
+            sums = partial(_gauss_newton_sums, network, source.loss, n_lines)
+            width = network.width + network.n_outputs * len(parameters)
+            return mean_local(source.loss, *source.reduce(sums, width))
+        sums = partial(_gradient_sums, network, source.loss)
+        totals = source.reduce(sums, network.width)
+        return mean_local(source.loss, *totals, self.curvature(parameters))
+
+
+def mean_local(loss: Loss, *sums: Any) -> Local:
+    value, squares, fisher, gradient, curvature = sums
+    if loss.has_dispersion:
+        return Local(value, gradient, curvature, squares / (fisher or 1e-300))
+    return Local(value, gradient, curvature, 1.0, known_noise=1.0)
+
+
+def weighted_jacobian(jacobian: Array, weights: Array) -> Array:
+    """Lines whose Gram matrix is Σ jᵀ · weights · j. It may overwrite `jacobian`."""
+    if weights.shape[1] == 1:
+        jacobian *= np.sqrt(weights).astype(jacobian.dtype)
+    else:
+        values, vectors = np.linalg.eigh(np.nan_to_num(weights))
+        roots = vectors.swapaxes(1, 2) * np.sqrt(np.maximum(values, 0))[:, :, None]
+        jacobian = roots.astype(jacobian.dtype) @ jacobian
+    return jacobian.reshape(len(jacobian) * jacobian.shape[1], jacobian.shape[2])
+
+
+def _loss_sums(
+    loss: Loss, raw: Array, chunk: Chunk
+) -> tuple[tuple[float, float, float], Array, Array]:
+    """The sums behind the loss and the dispersion; the weighted gradient and Fisher."""
+    _, y, shares = chunk
+    gradient = loss.gradient(raw, y)
+    cotangent = shares[:, None] * gradient
+    fisher = shares[:, None, None] * loss.fisher(raw, y)
+    sums = shares @ loss.deviance(raw, y), np.vdot(cotangent, gradient)
+    return (*map(float, sums), float(np.einsum("naa->", fisher))), cotangent, fisher  # type: ignore[return-value]
+
+
+def _gradient_sums(network: Network, loss: Loss, chunk: Chunk) -> tuple[Any, ...]:
+    run = network.forward(chunk.batch)
+    sums, cotangent, _ = _loss_sums(loss, run.raw, chunk)
+    return *sums, network.vjp(run, cotangent)
+
+
+def _gauss_newton_sums(
+    network: Network, loss: Loss, n_lines: int, chunk: Chunk
+) -> tuple[Any, ...]:
+    run = network.forward(chunk.batch)
+    return gauss_newton_sums(loss, n_lines, chunk, run.raw, network.jacobian(run))
+
+
+def gauss_newton_sums(
+    loss: Loss, n_lines: int, chunk: Chunk, raw: Array, jacobian: Array
+) -> tuple[Any, ...]:
+    """For `mean_local`. All the chunks together have `n_lines` raw predictions."""
+    sums, cotangent, fisher = _loss_sums(loss, raw, chunk)
+    lines = jacobian.reshape(cotangent.size, jacobian.shape[2])
+    gradient = (cotangent.ravel().astype(lines.dtype) @ lines).astype(float)
+    return *sums, gradient, from_rows(weighted_jacobian(jacobian, fisher), n_lines)

@@ -1,1 +1,0 @@
-"""Solvers. Each sees an objective, never a network, and returns a `Descent`."""

@@ -1,1 +1,0 @@
-"""Starting points: the tensor method and random kernels."""

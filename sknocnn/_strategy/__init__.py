@@ -1,1 +1,0 @@
-"""What to fit, on which rows, and when to try again."""
