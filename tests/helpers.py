@@ -1,5 +1,7 @@
 """Data, and independent statements of the model, that several test files use."""
 
+from copy import deepcopy
+
 import numpy as np
 from problems import gaussian
 from scipy import special
@@ -34,16 +36,19 @@ def forward(patches, coef, activation, bias=0.0, weights=1.0, intercept=0.0):
     return intercept + (weights * hidden).sum(axis=(1, 2))
 
 
-def formula(model, patches, coef=None):
-    """The documented formula, from public attributes alone."""
-    return forward(
-        patches,
-        model.coef_ if coef is None else coef,
-        model.activation,
-        model.kernel_bias_,
-        model.output_weights_,
-        model.intercept_,
-    )
+def formula(model, patches, coef=None, rows=None):
+    """The documented raw prediction, from public attributes alone.
+
+    `rows` are the columns of X, where they are not just the patches side by side.
+    """
+    coef = model.coef_ if coef is None else coef
+    hidden = FUNCTIONS[model.activation](patches @ coef.T + model.kernel_bias_)
+    raw = model.intercept_ + np.tensordot(hidden, model.output_weights_, 2)
+    raw = raw + hidden.max(axis=1) @ model.max_weights_
+    if model.linear_coef_.any():
+        rows = patches if rows is None else np.asarray(rows)
+        raw = raw + rows.reshape(len(rows), -1) @ model.linear_coef_
+    return raw
 
 
 def teacher(architecture, activation, n=3000, seed=0, noise=0.0, k=6, r=4, t=3):
@@ -87,4 +92,6 @@ def finite_difference_hessian(function, point, step=1e-4):
 
 
 def fitted_state(model):
-    return {name: value for name, value in vars(model).items() if name.endswith("_")}
+    """A deep copy, so that damage done in place shows too."""
+    names = [name for name in vars(model) if name.endswith("_") or name == "_state"]
+    return deepcopy({name: getattr(model, name) for name in names})
