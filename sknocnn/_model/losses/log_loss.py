@@ -1,0 +1,66 @@
+"""The loss for classes."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import linalg, special
+
+from ..._typing import Array
+from .base import Loss
+
+
+@dataclass(frozen=True)
+class LogLoss(Loss):
+    """y has a column for each class, holding the weight of the row's own class.
+
+    The raw predictions are contrasts, one fewer than the classes, so that the logits
+    sum to zero. Two classes give one output: the log odds of the second.
+    """
+
+    n_classes: int = 2
+    name = "log_loss"
+    has_dispersion = False
+
+    @property
+    def contrasts(self) -> Array:
+        if self.n_classes == 2:
+            return np.ones((1, 1))
+        return linalg.helmert(self.n_classes)
+
+    @property
+    def _to_logits(self) -> Array:
+        return np.array([[-0.5, 0.5]]) if self.n_classes == 2 else self.contrasts
+
+    def null_fit(self, y: Array, shares: Array, y_range: float) -> Self:
+        # Half a row of each class keeps one that is absent finite.
+        logits = np.log(shares @ y + 0.5 * (shares @ y).sum() / len(y))
+        return replace(self, offset=logits @ np.linalg.pinv(self._to_logits))
+
+    def standardise(self, y: Array) -> Array:
+        return y
+
+    def _log_chances(self, raw: Array) -> Array:
+        logits = (raw + self.offset) @ self._to_logits
+        logits = logits - logits.max(axis=1, keepdims=True)
+        return logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
+
+    def deviance(self, raw: Array, y: Array) -> Array:
+        return -(y * self._log_chances(raw)).sum(axis=1)
+
+    def gradient(self, raw: Array, y: Array) -> Array:
+        expected = np.exp(self._log_chances(raw)) * y.sum(axis=1, keepdims=True)
+        return (expected - y) @ self._to_logits.T
+
+    def fisher(self, raw: Array, y: Array) -> Array:
+        chances = np.exp(self._log_chances(raw))
+        centred = self._to_logits - (chances @ self._to_logits.T)[:, :, None]
+        weighted = centred * (chances * y.sum(axis=1, keepdims=True))[:, None]
+        return weighted @ centred.swapaxes(1, 2)
+
+    def inverse_link(self, user_raw: Array) -> Array:
+        logits = user_raw @ self._to_logits if self.n_classes == 2 else user_raw
+        return special.softmax(logits, axis=1)
+
+    def within_range(self, y: Array) -> Array:
+        return np.maximum(y, 0)
