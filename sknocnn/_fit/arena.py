@@ -26,6 +26,7 @@ EXACT = 1e-11  # A dispersion that is rounding, in single precision.
 NEGLIGIBLE = 1e-4  # One that no longer matters to predictions.
 SEARCH_STEPS, BRIEF_STEPS = 60, 12
 _SEARCH_TOL = 1e-3
+_OPTIMISM = 0.5  # The further influence of a row on a flexible fit, through its tuning.
 _WORK_A_DESCENT = 2.0
 _SINGLE_FROM = 64_000  # Hidden values. Below it, single precision saves too little.
 _SINGLE_WEIGHT_RANGE = 100
@@ -184,6 +185,12 @@ class Candidate:
     def penalty(self) -> Penalty:
         return self.descent.penalty
 
+    @property
+    def gradient(self) -> Array:
+        """Of the penalised loss."""
+        ridge = self.penalty.strengths / self.n_independent
+        return self.descent.local.gradient + ridge * self.descent.parameters
+
     @cached_property
     def inverse(self) -> Inverse:
         ridge = self.penalty.strengths / self.n_independent
@@ -204,6 +211,12 @@ class Candidate:
         return identification(self.network, self.determined)
 
     @property
+    def doubt(self) -> float:
+        """0 where the kernels are identified, with rows to spare; 1 for a flexible fit."""
+        spare = max(1 - self.degrees_of_freedom / self.n_independent, 0)
+        return 1 - self.identification**4 * spare**2
+
+    @property
     def noise(self) -> float:
         """Twice the loss, made unbiased for the degrees of freedom used."""
         local, n_lines = self.descent.local, self.n_independent * self.network.n_outputs
@@ -219,10 +232,21 @@ class Candidate:
     @cached_property
     def held_out(self) -> HeldOut:
         rows, sample = self.arena.rows, self.arena.sample
-        if not (self.descent.local.is_finite and len(self.network.parameters)):
-            zeros = np.zeros(len(sample))
-            return HeldOut(zeros[:, None], zeros + 1e100, zeros)
-        return estimate_held_out(self.network, self.inverse, rows, sample.n_independent)
+        n_lines = self.n_independent * self.network.n_outputs
+        is_forced = self.network.n_kernels and self.degrees_of_freedom > n_lines - 1
+        if is_forced or not self.degrees_of_freedom:  # It has shown nothing.
+            raw, zeros = 0 * self.arena.target.values, np.zeros(len(sample))
+            return HeldOut(raw, zeros + 1e100, zeros)
+        nonlinear = self.determined[self.penalty.is_nonlinear].sum()
+        optimism = 1 + _OPTIMISM * self.doubt * nonlinear / self.degrees_of_freedom
+        return estimate_held_out(
+            self.network,
+            self.inverse,
+            self.gradient,
+            rows,
+            sample.n_independent,
+            optimism,
+        )
 
     @property
     def held_out_loss(self) -> float:

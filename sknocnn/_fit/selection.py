@@ -64,16 +64,17 @@ def report(field: Sequence[Candidate], winner: Candidate) -> None:
 
 
 def _gain(richer: Candidate, simpler: Candidate) -> tuple[float, float]:
-    """The mean over rows of the fall in held-out loss, and its standard error."""
+    """The mean over rows of the fall in held-out loss, and its standard error.
+
+    That is judged from the rows below the mean, so that no model is spared by the size
+    of its own worst errors.
+    """
     sample = richer.arena.sample
-    gains, shares = (
-        simpler.held_out.losses - richer.held_out.losses,
-        sample.tempered_shares,
-    )
-    mean = float(shares @ gains)
-    return mean, float(
-        np.sqrt((shares**2 / sample.n_independent) @ (gains - mean) ** 2)
-    )
+    gains = simpler.held_out.losses - richer.held_out.losses
+    mean = float(sample.tempered_shares @ gains)
+    squares = 2 * np.minimum(gains - mean, 0) ** 2
+    variance = (sample.tempered_shares**2 / sample.n_independent) @ squares
+    return mean, float(np.sqrt(variance))
 
 
 def _is_clear(simpler: Candidate, gain: float, error: float) -> bool:

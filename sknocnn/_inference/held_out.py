@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._model.batch import Batch
 from .._model.network import Network
 from .._optim.curvature import Inverse
 from .._optim.objective import HeldRows
@@ -24,22 +25,42 @@ class HeldOut(NamedTuple):
 
 
 def estimate_held_out(
-    network: Network, inverse: Inverse, rows: HeldRows, n_independent: Array
+    network: Network,
+    inverse: Inverse,
+    gradient: Array,
+    rows: HeldRows,
+    n_independent: Array,
+    optimism: float = 1.0,
 ) -> HeldOut:
-    """`inverse` is of the penalised curvature. Of a row that stands for several
-    independent ones, only one is left out."""
-    raw = rows.stack(network.predict)
-    covariances = rows.stack(
-        lambda batch: inverse.covariances(network.jacobian(network.forward(batch)))
+    """`inverse` and `gradient` are of the penalised loss. Of a row that stands for
+    several independent ones, only one is left out.
+
+    A row also helped to find the minimum and to tune the penalty, which one step cannot
+    undo. So its influence is taken to be `optimism` times what the step shows.
+    """
+    # A row of high leverage magnifies whatever the descent left undone.
+    step = -inverse.solve(gradient)
+
+    def linearised(batch: Batch) -> Array:
+        run = network.forward(batch)
+        jacobian = network.jacobian(run)
+        return np.dstack([run.raw, jacobian @ step, inverse.covariances(jacobian)])
+
+    stacked = rows.stack(linearised)
+    raw, move, covariances = stacked[:, :, 0], stacked[:, :, 1:2], stacked[:, :, 2:]
+    share, fisher = (
+        (rows.shares / n_independent)[:, None, None],
+        rows.loss.fisher(raw, rows.y),
     )
-    share = (rows.shares / n_independent)[:, None, None]
-    slack = np.eye(raw.shape[1]) - share * rows.loss.fisher(raw, rows.y) @ covariances
+    slack = np.eye(raw.shape[1]) - share * fisher @ covariances
     is_known = np.linalg.det(slack) > _LEAST_SLACK ** raw.shape[1]
     slack[~is_known] = np.eye(raw.shape[1])
-    covariances = covariances @ np.linalg.inv(slack)
-    shift = share * covariances @ rows.loss.gradient(raw, rows.y)[:, :, None]
+    covariances = optimism * covariances @ np.linalg.inv(slack)
+    slope = rows.loss.gradient(raw, rows.y)[:, :, None] + fisher @ move
     # A row that is fitted by force has been learnt from no other.
-    raw = np.where(is_known[:, None], raw + shift[:, :, 0], 0)
+    raw = np.where(
+        is_known[:, None], raw + (move + share * covariances @ slope)[:, :, 0], 0
+    )
     losses = np.nan_to_num(rows.loss.deviance(raw, rows.y), nan=1e100, posinf=1e100)
     variances = np.where(is_known, covariances[:, 0, 0], 0) / rows.n_independent
     return HeldOut(raw, losses, np.maximum(variances, 0))

@@ -99,7 +99,8 @@ def _adapt(objective: Objective, state: Descent, rate: float) -> tuple[Descent, 
 
 
 def _noise(objective: Objective, state: Descent) -> float:
-    return state.local.noise(state.degrees_of_freedom, objective.n_independent)
+    used = state.penalty.optimism * state.degrees_of_freedom
+    return state.local.noise(used, objective.n_independent)
 
 
 def _descend(

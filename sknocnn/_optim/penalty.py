@@ -16,9 +16,10 @@ from .._typing import Array
 
 _BIAS = 0.1  # Biases may lie about three times as far out as a kernel's entries.
 # The evidence rule takes the model to be linear in its parameters, and the rows to be
-# independent. Flexible fits are neither, and want more shrinkage. Where the data fix
-# every kernel they are the result, and want next to none.
-_FLEXIBLE_CAUTION, _IDENTIFIED_CAUTION = 2.0, 0.02
+# independent. Flexible fits are neither: they want more shrinkage than it gives, and
+# use up more of the rows than their degrees of freedom say.
+_CAUTION = 2.0
+_OPTIMISM = 1.5
 _LARGEST_CHANGE = 3.0
 _MOST_PRECISION = 1e12
 
@@ -34,12 +35,19 @@ class Penalty:
     network: Network  # Only its shape matters.
     noise: float
     is_adaptive: bool
-    level: float = _FLEXIBLE_CAUTION
+    level: float = _CAUTION
     precisions: dict[str, Any] = field(default_factory=dict)
+    doubt: float = 1.0  # 0 where the kernels are the result, and want next to no ridge.
 
     @property
     def alpha(self) -> float:
         return self.noise * self.level
+
+    @property
+    def optimism(self) -> float:
+        """The factor on the degrees of freedom in the estimate of the noise."""
+        is_flexible = self.network.n_kernels and not self.network.is_plain
+        return 1 + (_OPTIMISM - 1) * self.doubt if is_flexible else 1.0
 
     @cached_property
     def strengths(self) -> Array:
@@ -84,10 +92,8 @@ class Penalty:
 
         size = self._profile[mask] @ squares[mask] + 1e-30
         evidence = (determined[mask].sum() + 1e-3) / size
-        doubt = 1 - identification(network, determined) ** 4
-        level = moved(
-            self.level, evidence * (_IDENTIFIED_CAUTION + _FLEXIBLE_CAUTION * doubt)
-        )
+        caution = (1 if network.is_plain else _CAUTION) * max(self.doubt, 0.02)
+        level = moved(self.level, caution * evidence)
         level = float(level) if network.n_kernels else self.level
         if network.is_plain:
             return replace(self, level=level)
