@@ -95,3 +95,12 @@ def fitted_state(model):
     """A deep copy, so that damage done in place shows too."""
     names = [name for name in vars(model) if name.endswith("_") or name == "_state"]
     return deepcopy({name: getattr(model, name) for name in names})
+
+
+def weather(n, r, seed=0):
+    """The manual's days of `r` hours. Demand rises on both sides of 18 degrees."""
+    rng = np.random.default_rng(seed)
+    temperature = rng.normal(rng.normal(18, 6, (n, 1)), 3, (n, r))
+    wind = rng.gamma(2, 2, (n, r))
+    y = (abs(temperature - 18) + 0.3 * wind).sum(axis=1) + rng.normal(0, 5, n)
+    return np.stack([temperature, wind], axis=2).reshape(n, -1), y
