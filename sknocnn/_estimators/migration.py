@@ -57,7 +57,7 @@ def _from_format_1(attributes: dict[str, Any]) -> dict[str, Any]:
     if old["kept"] is not None:
         X, y, weight, _ = old["kept"]
         kept = Block(X, y[:, None], weight)
-    memory = Memory(kept, (), old["due"] if kept else 0, model.local.loss)
+    memory = Memory(kept, None, old["due"] if kept else 0, model.local.loss * model.loss.unit)
     state = storage.dump_formula(model.formula, model.loss, is_padded, False)
     return {
         "_state": state | storage.dump(model, memory),

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from .._data.clusters import Cluster
 from .._data.gaps import GapFiller
 from .._data.gaussian import Gaussian
 from .._data.layout import BagLayout, GridLayout, Layout
 from .._data.rows import Block
 from .._data.survey import Survey, Tally
+from .._fit.sketch import Sketch
 from .._fit.stream import Memory
 from .._inference.fitted import Model
 from .._model.formula import Formula
@@ -72,7 +72,7 @@ def dump(model: Model, memory: Memory) -> dict[str, Any]:
         "memory": _fields(memory)
         | {
             "kept": None if memory.kept is None else tuple(memory.kept),
-            "clusters": [(*c[:2], tuple(c.moments)) for c in memory.clusters],
+            "sketch": None if memory.sketch is None else tuple(memory.sketch),
         },
     }
 
@@ -127,7 +127,7 @@ def load_memory(state: dict[str, Any]) -> Memory:
     return replace(
         memory,
         kept=None if memory.kept is None else Block(*memory.kept),
-        clusters=tuple(Cluster(a, b, Gaussian(*c)) for a, b, c in memory.clusters),
+        sketch=None if memory.sketch is None else Sketch(*memory.sketch),
     )
 
 

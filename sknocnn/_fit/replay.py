@@ -1,154 +1,79 @@
-"""Synthetic rows that stand in for the past of a stream."""
+"""Synthetic rows like a model's training rows, drawn from its moments."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
-from .._data.clusters import (
-    Cluster,
-    Lines,
-    absorbed,
-    described_rows,
-    description,
-    drawn,
-)
-from .._data.rows import ArrayRows, Block
+from .._data.gaps import GapFiller, learn_gaps
+from .._data.gaussian import Gaussian
+from .._data.groups import UnequalGroups
+from .._data.layout import Patches
+from .._data.rows import ArrayRows, Block, unlabelled
 from .._data.sampling import Sample
 from .._inference.fitted import Model
-from .._linalg import least_squares
-from .._model.batch import Batch
-from .._model.losses import Loss, Spread
-from .._optim.objective import Chunk, HeldRows
+from .._model.losses import Spread
 from .._typing import Array
 
-_SUMMARY_ROWS = 2000
+_MOMENT_ROWS = 400
+_MOST_FACTORS = 48
 
 
-class Replay(NamedTuple):
-    """y is as the clusters' Gaussians have it: linear in X within each cluster."""
-
-    block: Block
-    lines: Array  # The rows' descriptions.
-    cluster: Array
-
-
-def replayed(
-    model: Model, clusters: Sequence[Cluster], n_lines: int, rng: np.random.Generator
-) -> Replay:
-    total = sum(cluster.weight for cluster in clusters)
-    parts = [drawn(c, rng, int(n_lines * c.weight / total)) for c in clusters]
-    values, weights = (np.concatenate([part[i] for part in parts]) for i in (0, 1))
-    lines, y = np.split(values, [-len(model.survey.y_low)], axis=1)
-    X = described_rows(model.network.frame.layout, lines, rng)
-    owner = np.repeat(np.arange(len(parts)), [len(part.values) for part in parts])
-    return Replay(Block(X, y, weights), lines, owner)
+def replayed(model: Model, n_rows: int, rng: np.random.Generator) -> Array:
+    frame, layout = model.network.frame, model.gaps.layout
+    if not layout.is_ragged:
+        return model.gaps.moments.draw(n_rows, rng)
+    lengths = frame.mean_gain / frame.sum_gain * rng.uniform(0.2, 1.8, n_rows)
+    bags = UnequalGroups(np.maximum(lengths.round(), layout.tile[1]).astype(int))
+    lines = model.gaps.moments.draw(int(bags.lengths.sum()), rng)
+    steps, means = np.split(lines, 2, axis=1)
+    shared = np.repeat(means[:n_rows], bags.lengths, axis=0)
+    own = steps - means
+    own *= np.sqrt(
+        np.maximum(steps.var(axis=0) - means.var(axis=0), 0)
+        / (own.var(axis=0) + 1e-300)
+    )
+    own[:, layout.image[2] :] = 0  # Covariates and controls are constant in a bag.
+    return layout.from_cells(Patches(shared + own, bags))
 
 
-def remembered(
-    model: Model,
-    clusters: Sequence[Cluster],
-    sample: Sample,
-    amount: tuple[int, float],
-    rng: np.random.Generator,
-) -> tuple[Cluster, ...]:
-    """The clusters, with the rows that `sample` was drawn from: so many, so heavy."""
-    sample, loss = sample.first(_SUMMARY_ROWS), model.loss
-    X, y = sample.block[:2]
-    if loss.has_width:  # Its own target has no useful mean; a step of scoring does.
-        raw = model.network.predict(Batch(model.network.frame, X))
-        step = loss.gradient(raw, loss.standardise(y)) / loss.fisher(raw, y)[:, 0]
-        y = loss.offset + loss.scale * (raw - step)
-    values = np.hstack([description(model.network.frame.layout, X), y])
-    lines = Lines(values, amount[1] * sample.shares, amount[0])
-    return absorbed(clusters, lines, y.shape[1], rng)
+def expected(model: Model, user_raw: Array) -> Array:
+    """The mean target, as the loss reads it, at raw predictions in the user's units."""
+    mean = model.loss.inverse_link(user_raw)
+    if model.loss.has_dispersion:
+        return mean
+    class_weights = np.where(model.survey.y_high > 0, model.survey.y_high, 1)
+    return mean / (mean / class_weights).sum(axis=1, keepdims=True)
 
 
-def first_clusters(model: Model, rng: np.random.Generator) -> tuple[Cluster, ...]:
-    """After `fit`, all that is known of the rows is their moments, and the model."""
-    frame, moments = model.network.frame, model.gaps.moments
-    lines = moments.draw(_SUMMARY_ROWS, rng)
-    if frame.layout.is_ragged:
-        steps, means = np.split(lines, 2, axis=1)
-        lengths = (
-            frame.mean_gain / frame.sum_gain * rng.uniform(0.5, 1.5, (len(lines), 1))
-        )
-        lines = np.hstack([means, 0 * means + (steps - means).std(axis=0), lengths])
-    y = _expected(model, described_rows(frame.layout, lines, rng))
-    n_rows, weight, _ = model.survey.tally
-    weights = np.full(len(y), weight / len(y))
-    return absorbed((), Lines(np.hstack([lines, y]), weights, n_rows), y.shape[1], rng)
-
-
-def labelled(model: Model, replay: Replay, rng: np.random.Generator) -> Block:
-    """The rows with the model's predictions for targets, corrected by as much as the
-    true moments of each cluster differ. Each has the noise of a mean of the rows that
-    it stands for."""
-    (X, y, weights), loss = replay.block, model.loss
-    expected = _expected(model, X)
-    correction = y - expected
-    for own in (replay.cluster == index for index in np.unique(replay.cluster)):
-        design = replay.lines[own] - replay.lines[own].mean(axis=0)
-        design /= design.std(axis=0) + 1e-300
-        mean = correction[own].mean(axis=0)
-        ridge = 1e-6 + (design.shape[1] / len(design)) ** 4
-        correction[own] = mean + design @ least_squares(
-            design, correction[own] - mean, ridge
-        )
-    if loss.has_dispersion:
-        # Rows are not Gaussian, which shows here as an error that they never had.
-        noise = loss.std(expected, Spread(0 * expected, model.local.dispersion))
-        room, used = (np.average(a**2, 0, weights)[0] for a in (noise, correction))
-        correction *= np.sqrt(min(room / (used + 1e-300), 1))
-        each = np.minimum(
-            model.survey.tally.weight / model.survey.tally.n_rows / weights, 1
-        )
-        correction += noise * np.sqrt(each)[:, None] * rng.standard_normal(y.shape)
-    return Block(X, loss.within_range(expected + correction), weights)
-
-
-def _expected(model: Model, X: Array) -> Array:
-    formula = model.formula
-    raw = ArrayRows(Block(X, np.empty((len(X), 0)))).concatenate(
+def labelled(model: Model, X: Array, rng: np.random.Generator) -> Block:
+    """With targets as the model believes them to be, and all its training weight."""
+    formula, loss = model.formula, model.loss
+    raw = ArrayRows(unlabelled(X)).concatenate(
         formula.raw, len(formula.weights.intercept), formula.width
     )
-    return model.loss.inverse_link(raw)
+    y = expected(model, raw)
+    if loss.has_dispersion:
+        noise = loss.std(y, Spread(0 * y, model.local.dispersion))
+        y = loss.within_range(y + noise * rng.standard_normal(y.shape))
+    return Block(X, y, np.full(len(X), model.survey.tally.weight / len(X)))
 
 
-@dataclass(frozen=True)
-class _Anchor(Loss):
-    """Holds raw predictions where they are. y has those, and then their Fisher weights."""
-
-    has_dispersion = False
-
-    def null_fit(self, y: Array, shares: Array, y_range: float) -> Any:
-        return self
-
-    def fisher(self, raw: Array, y: Array) -> Array:
-        return y[:, raw.shape[1] :].reshape(len(y), raw.shape[1], -1)
-
-    def gradient(self, raw: Array, y: Array) -> Array:
-        return np.einsum("nab,nb->na", self.fisher(raw, y), raw - y[:, : raw.shape[1]])
-
-    def deviance(self, raw: Array, y: Array) -> Array:
-        return (
-            np.einsum("na,na->n", self.gradient(raw, y), raw - y[:, : raw.shape[1]]) / 2
-        )
+def with_moments(gaps: GapFiller, sample: Sample, share: float) -> GapFiller:
+    """The moments once rows like `sample` have come, with this share of the weight."""
+    index = np.resize(np.arange(len(sample)), _MOMENT_ROWS)
+    shares = sample.shares[index] / np.bincount(index)[index]
+    new = learn_gaps(sample.block.X[index], shares, gaps.layout).moments
+    return replace(gaps, moments=_mixture(gaps.moments, new, share))
 
 
-def anchored(model: Model, block: Block) -> HeldRows:
-    """Rows whose loss is the rise in the past's, as the predictions for them move."""
-    network, total = model.network, block.weights().sum()
-
-    def chunk(part: Block) -> tuple[list[Chunk]]:
-        batch = Batch(network.frame, part.X)
-        raw = network.predict(batch)
-        fisher = model.loss.fisher(raw, np.maximum(part.y, 0)) * np.ones(
-            (len(raw), 1, 1)
-        )
-        y = np.hstack([raw, fisher.reshape(len(raw), -1)])
-        return ([Chunk(batch, y, part.weights() / total)],)
-
-    (chunks,) = ArrayRows(block).reduce(chunk, width=network.width)
-    return HeldRows(chunks, _Anchor(), len(block.y), len(block.y), np.float64)
+def _mixture(old: Gaussian, new: Gaussian, share: float) -> Gaussian:
+    """Means and variances are exact; the weakest factors become own variance."""
+    gap, rest = new.mean - old.mean, 1 - share
+    parts = (rest, old.factors), (share, new.factors), (rest * share, gap[None])
+    factors = np.vstack([np.sqrt(weight) * part for weight, part in parts])
+    own = rest * old.own_variance + share * new.own_variance
+    variance = own + (factors**2).sum(axis=0)
+    scaled = factors / np.sqrt(np.where(variance > 0, variance, 1))
+    axes = np.linalg.eigh(scaled @ scaled.T).eigenvectors.T[::-1]
+    kept, dropped = np.split(axes @ factors, [min(_MOST_FACTORS, len(gap))])
+    return Gaussian(old.mean + share * gap, kept, own + (dropped**2).sum(axis=0))

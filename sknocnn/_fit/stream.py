@@ -1,16 +1,14 @@
 """Learning from batches, in memory that does not grow.
 
 A young stream keeps its rows, and searches them afresh as they grow. An older one
-fits each batch together with a summary of the past, and searches again, on rows drawn
-from that summary, when the new rows are unlike the old.
+fits each batch together with a summary of the past, and searches again, on synthetic
+rows, when the new rows are unlike the old.
 """
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._data.clusters import Cluster
-from .._data.gaps import learn_gaps
 from .._data.rows import ArrayRows, Block, join
 from .._data.sampling import Sample, draw_sample
 from .._data.survey import Survey, take_survey, varies
@@ -18,16 +16,22 @@ from .._data.training import Training
 from .._data.wild import wild_row_filter
 from .._inference.fitted import Model
 from .._model.batch import Batch
+from .._model.losses import Loss
+from .._optim.penalty import identification
 from .arena import EXACT
-from .fit import Fit, first_kernels, fit_rows
-from .replay import Replay, first_clusters, labelled, remembered, replayed
+from .fit import Fit, fit_rows
+from .replay import labelled, replayed, with_moments
 from .settings import Monitor, Settings
-from .update import updated
+from .sketch import Sketch, SketchedPast, sketched_past, take_sketch
+from .update import Arrival, past_from, quadratic_past, updated
 
 _YOUNG_GROWTH, _OLD_GROWTH = 1.25, 4  # Of the rows, from one search to the next.
-_SURPRISE = 1.1  # The rise in the loss that calls for a search.
-_CLEAR_GAIN = 0.02
+_SURPRISE = 1.25  # The rise in the loss that calls for a search.
+_CALM = 0.02  # The share of the loss that a step may move the past's predictions by.
+_IDENTIFIED = 0.9
 _MOST_KEPT = 10  # Times `_enough`, however many of the rows are repeats.
+_JUDGES = 200  # Rows that it takes to know a wild one.
+_ROWS_FOR_WIDTH, _MOST_WIDENING = 10, 10
 
 
 @dataclass(frozen=True)
@@ -35,9 +39,9 @@ class Memory:
     """What a stream holds besides its model. After `fit`, it is blank."""
 
     kept: Block | None = None
-    clusters: tuple[Cluster, ...] = ()
+    sketch: Sketch | None = None  # None while the model's own curvature will do.
     due: float = 0  # The count of rows at which to search again: of those kept, if any.
-    searched_loss: float = 0.0
+    searched_loss: float = 0.0  # In the user's units; the least since the last search.
 
 
 def begin(
@@ -45,13 +49,14 @@ def begin(
 ) -> tuple[Fit, Memory]:
     """Fit the first rows of a stream."""
     fit = fit_rows(rows, settings, monitor, seed, None)
-    model, tally, enough = fit.model, fit.model.survey.tally, _enough(settings)
+    model, n_rows, enough = fit.model, fit.model.survey.tally.n_rows, _enough(settings)
     assert fit.sample is not None
-    if len(fit.sample) < enough and tally.n_rows < _MOST_KEPT * enough:
+    if len(fit.sample) < enough and n_rows < _MOST_KEPT * enough:
         kept = _collected(rows)
-        return fit, Memory(kept, due=_YOUNG_GROWTH * len(kept.y))
-    clusters = remembered(model, (), fit.sample, tally[:2], np.random.default_rng(seed))
-    return fit, Memory(None, clusters, _OLD_GROWTH * tally.n_rows, model.local.loss)
+        return fit, Memory(kept, None, _YOUNG_GROWTH * len(kept.y), _loss(model))
+    new = _arrival(model, rows, settings, seed)
+    sketch = new and take_sketch(model.network, new.source(model))
+    return fit, Memory(None, sketch, _OLD_GROWTH * n_rows, _loss(model))
 
 
 def advance(
@@ -63,149 +68,187 @@ def advance(
     seed: int,
 ) -> tuple[Fit, Memory]:
     """Take in a further batch."""
-    survey, model = take_survey(rows, settings.layout), fit.model
-    if survey is None:
-        return fit, memory
-    settings.loss.check(survey.y_low.min(), survey.y_high.max())
+    model, context = fit.model, (settings, monitor, seed)
     n_past, enough = model.survey.tally.n_rows, _enough(settings)
-    if n_past < enough and survey.tally.n_rows >= 100 * enough:
-        return begin(
-            rows, settings, monitor, seed
-        )  # Too large to copy, and enough alone.
+    if (new := _arrival(model, rows, settings, seed)) is None:
+        return fit, memory
+    if n_past < enough and new.survey.tally.n_rows >= 100 * enough:
+        return begin(rows, *context)  # Too large to copy, and enough alone.
     if not memory.due:  # `fit` keeps no rows, so new ones must first outnumber its own.
-        kept = _collected(rows).take(slice(0)) if n_past < enough else None
-        memory = Memory(kept, (), 3 * n_past, model.local.loss)
-    if memory.kept is not None:
-        has_all = not memory.clusters and len(memory.kept.y) >= n_past
-        memory = replace(memory, kept=join(memory.kept, _collected(rows)))
-        assert memory.kept is not None
-        held = Training(ArrayRows(memory.kept))
-        if len(memory.kept.y) >= memory.due:
-            return begin(held, settings, monitor, seed)
-        if has_all:
-            survey = take_survey(held, settings.layout) or survey
-            batch = _batch(model, None, held, survey, settings, seed)
-            return (
-                updated(fit, None, *batch, settings, monitor) if batch else fit
-            ), memory
-    return _with_summary(fit, memory, rows, survey, settings, monitor, seed)
+        kept = _flat(new.sample.block).take(slice(0)) if n_past < enough else None
+        memory = Memory(kept, None, 3 * n_past, _loss(model))
+    if memory.kept is None:
+        return _with_summary(fit, memory, new, *context)
+
+    has_all, kept = len(memory.kept.y) >= n_past, join(memory.kept, _collected(rows))
+    held, memory = Training(ArrayRows(kept)), replace(memory, kept=kept)
+    if len(kept.y) >= memory.due:
+        return begin(held, *context)
+    if not has_all:
+        return _with_summary(fit, memory, new, *context)
+    fit = updated(fit, None, _arrival(model, held, settings, seed) or new, *context[:2])
+    if _is_surprised(model, fit.model, memory):
+        return begin(held, *context)
+    return fit, memory
 
 
 def _with_summary(
     fit: Fit,
     memory: Memory,
-    rows: Training,
-    survey: Survey,
+    new: Arrival,
     settings: Settings,
     monitor: Monitor,
     seed: int,
 ) -> tuple[Fit, Memory]:
-    past = fit.model
-    rng = np.random.default_rng([seed, past.survey.tally.n_rows])
-    clusters = memory.clusters or first_clusters(past, rng)
-    n_lines = max(_enough(settings), 4 * len(past.network.parameters))
-    replay = replayed(past, clusters, n_lines, rng)
-    if (batch := _batch(past, replay, rows, survey, settings, seed)) is None:
-        return fit, memory
-    fit = updated(fit, replay.block, *batch, settings, monitor)
-    _, survey, sample = batch
-    new = _flat(sample.block)._replace(weight=survey.tally.weight * sample.shares)
+    past, sketch = fit.model, memory.sketch
+    tally = past.survey.tally.joined(new.survey.tally)
+    share = new.survey.tally.weight / tally.weight
+    rng = np.random.default_rng([seed, tally.n_rows])
+    fit = replace(fit, model=_rescaled(past, new.sample, share))
 
-    model, n_rows = fit.model, fit.model.survey.tally.n_rows
-    has_woken = varies(*model.survey[1:3]).sum() > varies(*past.survey[1:3]).sum()
-    is_surprised = model.local.loss > _SURPRISE * memory.searched_loss + EXACT
-    is_due = memory.kept is None and n_rows >= memory.due
-    if (has_woken or is_surprised or is_due) and not monitor.has_stopped:
-        training, testing = (
-            join(labelled(past, rows_drawn, rng), new)
-            for rows_drawn in (replay, replayed(past, clusters, n_lines, rng))
-        )
-        fit = _searched_again(fit, training, testing, settings, monitor, seed)
-        due = memory.due if memory.kept is not None else _OLD_GROWTH * n_rows
-        memory = replace(memory, due=due, searched_loss=fit.model.local.loss)
+    found = None
+    if sketch is None and _is_identified(past):
+        found = updated(fit, quadratic_past(fit.model), new, settings, monitor)
+    if found is None or not _is_calm(past, found.model, memory):
+        sketched = sketched_past(fit.model, sketch, rng)
+        found = updated(fit, past_from(sketched, fit.model), new, settings, monitor)
+        is_due = memory.kept is None and tally.n_rows >= memory.due
+        is_wanted = is_due or _is_surprised(past, found.model, memory)
+        if is_wanted and not monitor.has_stopped:
+            rival = _rival(sketched, new, settings, monitor, seed, rng)
+            found = min(found, rival, key=lambda each: _cost(each.model))
+            due = _OLD_GROWTH * tally.n_rows if memory.kept is None else memory.due
+            memory = replace(memory, due=due, searched_loss=_loss(found.model))
+        model, sketch = found.model, None
+        if not (_is_identified(model) and _is_calm(past, model, memory)):
+            own = take_sketch(model.network, new.source(model))
+            sketch = sketched.carried(model.network, model.loss).mixed(own, share)
 
-    both = join(replay.block, new.take(slice(len(replay.lines))))
-    gaps = learn_gaps(both.X, both.weights(), model.gaps.layout)
-    clusters = remembered(fit.model, clusters, sample, survey.tally[:2], rng)
-    return replace(fit, model=replace(fit.model, gaps=gaps)), replace(
-        memory, clusters=clusters
+    model = replace(found.model, gaps=with_moments(past.gaps, new.sample, share))
+    least = min(memory.searched_loss, _loss(model))
+    return replace(found, model=model), replace(
+        memory, sketch=sketch, searched_loss=least
     )
 
 
-def _batch(
-    model: Model,
-    replay: Replay | None,
-    rows: Training,
-    survey: Survey,
-    settings: Settings,
-    seed: int,
-) -> tuple[Training, Survey, Sample] | None:
-    """The rows, without the wild ones and with their gaps filled; None if all are wild."""
-    layout, size = settings.layout, 5 * _enough(settings)
-    sample = draw_sample(rows, layout, survey, size, seed)
-    judges = _flat(sample.block)
-    if replay is not None:
-        spaced = slice(None, None, len(replay.lines) // 200 + 1)
-        judges = join(replay.block.take(spaced), judges.take(slice(200)))
-    if (tame := wild_row_filter(judges, layout, survey)) is not None:
-        rows = rows.then(tame)
-        if (tamed := take_survey(rows, layout)) is None:
-            return None
-        survey, sample = tamed, draw_sample(rows, layout, tamed, size, seed)
-    if survey.has_gaps:
-        rows, sample = (
-            rows.then(model.gaps),
-            replace(sample, block=model.gaps(sample.block)),
-        )
-    return rows, survey, sample
-
-
-def _searched_again(
-    fit: Fit,
-    training: Block,
-    testing: Block,
+def _rival(
+    sketched: SketchedPast,
+    new: Arrival,
     settings: Settings,
     monitor: Monitor,
     seed: int,
+    rng: np.random.Generator,
 ) -> Fit:
-    """A new fit to `training`, if it is clearly the better on `testing`."""
-    held = fit.model
-    rival = fit_rows(Training(ArrayRows(training)), settings, monitor, seed, held)
-    model, n_rows = rival.model, held.n_independent
-    # Both are judged by the held model's loss, whose width or centre may differ.
-    losses = []
-    for each in (held, model):
-        raw = each.network.predict(Batch(each.network.frame, testing.X))
-        raw = (
-            each.loss.offset + each.loss.scale * raw - held.loss.offset
-        ) / held.loss.scale
-        deviance = held.loss.deviance(raw, held.loss.standardise(testing.y))
-        losses.append(np.average(deviance, weights=testing.weight))
-    gain = losses[0] - losses[1]
-    if not gain > held.local.loss * (
-        _CLEAR_GAIN + 2 * model.degrees_of_freedom / n_rows
-    ):
-        return fit
-
-    # The synthetic rows have less noise than the true ones, and are fewer.
-    left = max(held.local.loss - gain, losses[1])
-    model = replace(model, loss=held.loss.in_units_of(model.loss))
-    local = model.local._replace(loss=left * held.loss.unit / model.loss.unit)
-    penalty = model.penalty
-    if model.loss.has_dispersion:
-        dispersion = held.local.dispersion * local.loss / (held.local.loss + 1e-300)
-        local = local._replace(dispersion=dispersion)
-        penalty = replace(penalty, noise=penalty.noise * n_rows / model.n_independent)
+    """Synthetic rows propose a network. The true sums then fit it, and judge it."""
+    held, sample = sketched.model, new.sample
+    old = labelled(held, replayed(held, settings.search_rows, rng), rng)
+    late = _flat(sample.block)._replace(weight=new.survey.tally.weight * sample.shares)
+    both = join(old, late)
+    # As relative weights: whole numbers would pass for counts.
+    both = both._replace(weight=both.weights() / both.weights().sum())
+    fit = fit_rows(Training(ArrayRows(both)), settings, monitor, seed, None)
     model = replace(
-        model,
-        local=local,
-        penalty=penalty,
+        fit.model,
+        loss=_in_units(held.loss, fit.model.loss),
         survey=held.survey,
-        n_independent=n_rows,
+        n_independent=held.n_independent,
         noise_ratio=held.noise_ratio,
     )
-    first = first_kernels(rival.init_coef, model)
-    return Fit(model, (*rival.losses[:-1], local.loss), rival.converged, first)
+    past = past_from(sketched, model)
+    return updated(replace(fit, model=model), past, new, settings, monitor)
+
+
+def _in_units(loss: Loss, other: Loss) -> Loss:
+    loss = loss.in_units_of(other) if loss.has_width else loss
+    return replace(loss, offset=other.offset, scale=other.scale)
+
+
+def _rescaled(model: Model, sample: Sample, share: float) -> Model:
+    """A robust loss's width follows the errors of each batch, by the batch's share."""
+    loss, network = model.loss, model.network
+    if not loss.has_width or len(sample) < _ROWS_FOR_WIDTH:
+        return model
+    raw = network.predict(Batch(network.frame, sample.block.X))
+    errors = (loss.standardise(sample.block.y) - raw)[:, 0]
+    precision = max(model.degrees_of_freedom, 1) / model.n_independent
+    wanted = loss.rescaled(errors, sample.shares, precision)
+    old, new = vars(loss), vars(wanted)
+    mixed = {
+        name: old[name] * (1 + share * (min(new[name] / old[name], _MOST_WIDENING) - 1))
+        for name in ("width", "curvature")
+    }
+    loss = replace(loss, **mixed)
+    local = model.local._replace(
+        loss=model.local.loss * model.loss.unit / loss.unit,
+        dispersion=model.local.dispersion * model.loss.unit / loss.unit,
+    )
+    return replace(model, loss=loss, local=local)
+
+
+def _arrival(
+    model: Model, rows: Training, settings: Settings, seed: int
+) -> Arrival | None:
+    """None if no row has weight, or all are wild."""
+    layout, size = settings.layout, settings.search_rows
+    if (survey := take_survey(rows, layout)) is None:
+        return None
+    settings.loss.check(survey.y_low.min(), survey.y_high.max())
+    sample = draw_sample(rows, layout, survey, size, seed)
+    judges = _flat(sample.block)
+    if len(sample) < _JUDGES:
+        rng = np.random.default_rng(seed)
+        judges = join(judges, labelled(model, replayed(model, _JUDGES, rng), rng))
+    if (tame := wild_row_filter(judges, layout, survey)) is not None:
+        rows = rows.then(tame)
+        if (survey := take_survey(rows, layout)) is None:
+            return None
+        sample = draw_sample(rows, layout, survey, size, seed)
+    if survey.has_gaps:
+        rows = rows.then(model.gaps)
+        sample = replace(sample, block=model.gaps(sample.block))
+    return Arrival(rows, survey, sample)
+
+
+def _loss(model: Model) -> float:
+    return model.local.loss * model.loss.unit
+
+
+def _cost(model: Model) -> float:
+    """The loss, and twice its optimism, as a search has picked the network."""
+    optimism = model.noise * model.degrees_of_freedom / model.n_independent
+    return (model.local.loss + 2 * optimism) * model.loss.unit
+
+
+def _is_identified(model: Model) -> bool:
+    inverse = model.local.curvature.inverse(
+        model.penalty.strengths / model.n_independent
+    )
+    return bool(model.network.n_kernels) and (
+        identification(model.network, inverse.determined()) > _IDENTIFIED
+    )
+
+
+def _is_calm(before: Model, after: Model, memory: Memory) -> bool:
+    """Whether the step was short enough for a quadratic to have judged it."""
+    if after.network.frame is not before.network.frame:
+        return False
+    step = after.network.parameters - before.network.parameters
+    is_short = step @ before.local.curvature.matvec(step) / 2 < (
+        _CALM * before.local.loss + EXACT
+    )
+    return is_short and not _is_surprised(before, after, memory)
+
+
+def _is_surprised(before: Model, after: Model, memory: Memory) -> bool:
+    """Whether a constant has begun to vary, or the loss has risen."""
+    has_woken = _n_varying(after.survey) > _n_varying(before.survey)
+    limit = _SURPRISE * memory.searched_loss + EXACT * after.loss.unit
+    return has_woken or _loss(after) > limit
+
+
+def _n_varying(survey: Survey) -> int:
+    lows, highs = np.r_[survey.low, survey.y_low], np.r_[survey.high, survey.y_high]
+    return int(varies(lows, highs).sum())
 
 
 def _enough(settings: Settings) -> int:

@@ -1,41 +1,71 @@
-"""One descent on a batch together with the past, which keeps the network's shape.
+"""One descent on a batch together with the past, which keeps the network's shape."""
 
-Where the data fix the parameters, the past is a quadratic in them. But spare kernels
-leave that flat in directions that change predictions, so there the past instead holds
-the predictions for rows like its own.
-"""
-
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from .._data.rows import Block
 from .._data.sampling import Sample
 from .._data.survey import Survey
 from .._data.training import Training
-from .._inference.fitted import importance
+from .._inference.fitted import Model, importance
 from .._inference.hessian import exact_curvature
 from .._model.batch import Batch
 from .._optim.gauss_newton import Stopping, minimise
 from .._optim.objective import Local, MeanLoss, PassingRows
-from .._optim.penalty import identification, make_penalty
+from .._optim.penalty import make_penalty
 from .._typing import Array
 from .arena import NEGLIGIBLE, observer
 from .fit import Fit
-from .replay import anchored
 from .settings import Monitor, Settings
+from .sketch import SketchedPast, with_loss
 
-_TRUST = 0.6, 0.9  # The identification over which the quadratic takes over.
-_SHARE_ROWS = 2000
+Past = Callable[[Array], Local]  # Its mean loss, as a function of the parameters.
+_LOOSE = 20
+
+
+class Arrival(NamedTuple):
+    """Rows without the wild ones, and with their gaps filled."""
+
+    rows: Training
+    survey: Survey
+    sample: Sample
+
+    def source(self, model: Model) -> PassingRows:
+        n_rows, weight, _ = self.survey.tally
+        context = model.network.frame, model.loss, weight, n_rows, model.n_independent
+        return PassingRows(self.rows, *context, np.float64)
+
+
+def quadratic_past(model: Model) -> Past:
+    """Good where the data fix the parameters, and those barely move.
+
+    Spare kernels leave it flat in directions that change predictions.
+    """
+    origin, local = model.network.parameters, model.local
+    # Any gradient left over would move the network along a symmetry.
+    pull = -model.penalty.strengths / model.n_independent * origin
+
+    def past(parameters: Array) -> Local:
+        step = parameters - origin
+        change = local.curvature.matvec(step)
+        value = max(local.loss + float(step @ (pull + change / 2)), 0.0)
+        return with_loss(local, value)._replace(gradient=pull + change)
+
+    return past
+
+
+def past_from(sketched: SketchedPast, model: Model) -> Past:
+    """For the network of `model`, which need not be the one that was sketched."""
+    network, batch = model.network, Batch(model.network.frame, sketched.X)
+    return lambda at: sketched.local(network.with_parameters(at), model.loss, batch)
 
 
 @dataclass(frozen=True)
 class _PastAndBatch:
-    past: Local
-    origin: Array
-    anchor: MeanLoss | None
-    trust: float  # In the past's quadratic.
+    past: Past | None
     batch: MeanLoss
     share: float  # The batch's share of all weight.
 
@@ -51,70 +81,39 @@ class _PastAndBatch:
         return self.blended(parameters, self.batch.evaluate(parameters))
 
     def blended(self, parameters: Array, batch: Local) -> Local:
-        if self.share == 1:
+        if self.past is None:
             return batch
-        step, past = parameters - self.origin, self.past
-        curvature = past.curvature * self.trust
-        change = curvature.matvec(step)
-        rise, gradient = step @ (past.gradient + change / 2), past.gradient + change
-        if self.anchor is not None:
-            held, doubt = self.anchor.evaluate(parameters), 1 - self.trust
-            rise, gradient = rise + doubt * held.loss, gradient + doubt * held.gradient
-            curvature = curvature + held.curvature * doubt
-        dispersion = past.dispersion + 2 * rise * (past.known_noise is None)
-        old, new = 1 - self.share, self.share
-        return batch._replace(
-            loss=max(old * (past.loss + rise) + new * batch.loss, 0.0),
-            gradient=old * gradient + new * batch.gradient,
-            curvature=curvature * old + batch.curvature * new,
-            dispersion=max(old * dispersion + new * batch.dispersion, 0.0),
-        )
+        parts = zip(self.past(parameters)[:4], batch[:4], strict=True)
+        mixed = (old * (1 - self.share) + new * self.share for old, new in parts)
+        return batch._replace(**dict(zip(Local._fields, mixed, strict=False)))
 
 
 def updated(
-    fit: Fit,
-    like_the_past: Block | None,
-    rows: Training,
-    survey: Survey,
-    sample: Sample,
-    settings: Settings,
-    monitor: Monitor,
+    fit: Fit, past: Past | None, new: Arrival, settings: Settings, monitor: Monitor
 ) -> Fit:
-    """Without `like_the_past`, `rows` are all the rows so far."""
-    model, network, (n_rows, weight, _) = fit.model, fit.model.network, survey.tally
-    n_independent = survey.tally.n_observations * sample.independence
-    ridge = model.penalty.strengths / model.n_independent
-    anchor, trust, share = None, 1.0, 1.0
-    if like_the_past is not None:
+    """Without a `past`, the `new` rows are all the rows so far."""
+    model, network, survey = fit.model, fit.model.network, new.survey
+    n_independent = survey.tally.n_observations * new.sample.independence
+    if past is not None:
         survey = model.survey.joined(survey)
-        share = weight / survey.tally.weight
-        n_independent = min(
-            n_independent + model.n_independent, survey.tally.n_observations
-        )
-        fixed = identification(
-            network, model.local.curvature.inverse(ridge).determined()
-        )
-        trust = float(np.interp(fixed, _TRUST, (0, 1)))
-        anchor = (
-            MeanLoss(network, anchored(model, like_the_past)) if trust < 1 else None
-        )
+        n_independent += model.n_independent
+    n_observations = survey.tally.n_observations
+    model = replace(
+        model, survey=survey, n_independent=min(n_independent, n_observations)
+    )
+    share, source = new.survey.tally.weight / survey.tally.weight, new.source(model)
+    objective = _PastAndBatch(past, MeanLoss(network, source), share)
 
     penalty = replace(model.penalty, is_adaptive=False)
     if settings.alpha is not None:
-        alpha = settings.alpha * n_independent / survey.tally.n_observations
+        alpha = settings.alpha * model.n_independent / n_observations
         penalty = make_penalty(network, alpha, 0)
-    source = PassingRows(
-        rows, network.frame, model.loss, weight, n_rows, n_independent, np.float64
-    )
-    # The past is taken to be at its minimum. Any gradient left over would move the
-    # network along a symmetry, where neither summary of it holds.
-    past = model.local._replace(gradient=-ridge * network.parameters)
-    objective = _PastAndBatch(
-        past, network.parameters, anchor, trust, MeanLoss(network, source), share
-    )
     monitor.begin("all rows")
-    tolerance = partial(settings.tolerance, len(ridge), n_independent)
-    stopping = Stopping(settings.max_iter, tolerance(), tolerance(20), NEGLIGIBLE, True)
+    size = len(network.parameters)
+    tolerance = partial(settings.tolerance, size, model.n_independent)
+    stopping = Stopping(
+        settings.max_iter, tolerance(), tolerance(_LOOSE), NEGLIGIBLE, True
+    )
     observe = observer(monitor, network, model.loss)
     descent = minimise(objective, network.parameters, penalty, stopping, 1e-6, observe)
     network, local = network.with_parameters(descent.parameters), descent.local
@@ -126,20 +125,19 @@ def updated(
         exact, hessian = exact_curvature(network, source)
         local = objective.blended(descent.parameters, exact)
         hessian = model.hessian + share * (hessian - model.hessian)
-    first = sample.first(_SHARE_ROWS)
-    shares = network.shares(Batch(network.frame, first.block.X))
-    new = replace(
+    shares = network.shares(Batch(network.frame, new.sample.block.X))
+    change = importance(shares, new.sample.shares) - model.importance
+    inverse = local.curvature.inverse(penalty.strengths / model.n_independent)
+    result = replace(
         model,
         network=network,
-        penalty=penalty.on(network),
+        penalty=descent.penalty.on(network),
         local=local,
-        survey=survey,
-        n_independent=n_independent,
-        importance=model.importance
-        + share * (importance(shares, first.shares) - model.importance),
+        degrees_of_freedom=float(inverse.determined().sum()),
+        importance=model.importance + share * change,
         hessian=hessian,
     )
     # The start's rows follow their kernels as the order of importance changes.
     init_coef = fit.init_coef.copy()
-    init_coef[: network.n_kernels] = init_coef[np.argsort(model.order)][new.order]
-    return Fit(new, (*descent.losses[:-1], local.loss), descent.converged, init_coef)
+    init_coef[: network.n_kernels] = init_coef[np.argsort(model.order)][result.order]
+    return Fit(result, (*descent.losses[:-1], local.loss), descent.converged, init_coef)

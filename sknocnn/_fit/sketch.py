@@ -1,0 +1,209 @@
+"""Sums over rows that are no longer held, from which any network's loss follows.
+
+The sums are of features that span more than the network can reach in one step: its
+Jacobian, fixed random kernels, and the columns. Another network is written in those
+features on synthetic rows, which are then moved until their moments are the true ones.
+So the synthetic rows need only cover the patches, and no fit can tell them from real.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from .._inference.fitted import Model
+from .._linalg import jittered_cholesky, solve
+from .._model.batch import Batch
+from .._model.losses import Loss
+from .._model.network import Network
+from .._optim.curvature import from_rows
+from .._optim.objective import Chunk, Local, Source, weighted_jacobian
+from .._typing import Array
+from .replay import expected, replayed
+
+_PROBES = 32
+_MOST_COLUMNS = 256  # Beyond it, only a network with a linear term pays for them.
+_LEAST_ROWS, _ROWS_A_FEATURE = 600, 4
+_RIDGE = 1e-4  # Where the synthetic rows barely vary beside the true, they do not judge.
+
+
+class Sketch(NamedTuple):
+    """Means over the rows, for one network's `features`."""
+
+    gram: Array
+    gradient: Array  # Of the user's loss, by each feature's weight in each output.
+
+    def mixed(self, other: "Sketch", share: float) -> "Sketch":
+        return Sketch(*(a + share * (b - a) for a, b in zip(self, other, strict=True)))
+
+
+def features(network: Network, batch: Batch) -> Array:
+    """Shaped (n_rows, n_features). The Jacobian comes first, and a constant last."""
+    frame, groups = network.frame, batch.groups
+    probes = np.random.default_rng(0).standard_normal((_PROBES, frame.size))
+    probes[:, :-1] /= np.sqrt(max(frame.size - 1, 1))
+    hidden = np.tanh(batch.project(1.5 * probes))
+    parts = [_tangent(network, batch), groups.sum(hidden).T]
+    if frame.layout.is_ragged:
+        parts.append(groups.mean(hidden).T)
+    if "columns" not in network.weights and len(frame.columns.index) <= _MOST_COLUMNS:
+        parts.append(batch.columns)
+    return np.hstack([*parts, np.ones((len(batch), 1))])
+
+
+def take_sketch(network: Network, source: Source) -> Sketch:
+    width = network.width + len(network.parameters) + _PROBES
+    return Sketch(*source.reduce(partial(_sums, network, source.loss), width))
+
+
+def _sums(network: Network, loss: Loss, chunk: Chunk) -> tuple[Array, Array]:
+    batch, y, shares = chunk
+    roots = np.sqrt(shares)[:, None]
+    lines = features(network, batch) * roots
+    gradient = loss.gradient(network.predict(batch), y) * (loss.unit / loss.scale)
+    return lines.T @ lines, lines.T @ (roots * gradient)
+
+
+def _tangent(network: Network, batch: Batch) -> Array:
+    weights = {name: values[:, :1] for name, values in network.weights.items()}
+    single = replace(network, weights=weights)
+    return single.jacobian(single.forward(batch))[:, 0]
+
+
+@dataclass(frozen=True)
+class SketchedPast:
+    """The rows that `model` was fitted to, as synthetic rows `X` with true moments."""
+
+    model: Model
+    X: Array
+    lines: Array  # The features of X.
+    sketch: Sketch
+
+    def local(self, network: Network, loss: Loss, batch: Batch) -> Local:
+        """The past's loss at `network`. `batch` is X, in that network's frame."""
+        run, count = network.forward(batch), len(self.X)
+        jacobian, known = network.jacobian(run), None
+        if self._is_own(network) and network.n_outputs == 1:
+            step = network.parameters - self.model.network.parameters
+            known = np.column_stack([step, np.eye(len(step))])
+        changes = [run.raw - self._raw(loss), jacobian.reshape(count, -1)]
+        moved, weights = self._moved(np.hstack(changes), known)
+        (change, jacobian), (along, turns) = (
+            np.split(values, [network.n_outputs], axis=1) for values in (moved, weights)
+        )
+        jacobian = jacobian.reshape(count, network.n_outputs, -1)
+        rise, cotangent, fisher = self._rise(loss, change)
+        pull = self.sketch.gradient * (loss.scale / loss.unit)
+        gradient = np.tensordot(cotangent, jacobian, 2)
+        gradient += pull.ravel() @ turns.reshape(pull.size, -1)
+        past = self.model.local
+        value = past.loss * self.model.loss.unit / loss.unit
+        curvature = from_rows(weighted_jacobian(jacobian, fisher))
+        value = max(value + rise + np.vdot(pull, along), 0.0)
+        return with_loss(past, value)._replace(gradient=gradient, curvature=curvature)
+
+    def carried(self, network: Network, loss: Loss) -> Sketch:
+        """The sketch of the same rows for another network."""
+        batch = Batch(network.frame, self.X)
+        lines, n_outputs = features(network, batch), network.n_outputs
+        change, known = network.predict(batch) - self._raw(loss), None
+        if self._is_own(network):
+            known = np.eye(self.lines.shape[1], n_outputs + lines.shape[1], n_outputs)
+            if n_outputs == 1:
+                step = network.parameters - self.model.network.parameters
+                known[: len(step), 0] = step
+        moved, weights = self._moved(np.hstack([change, lines]), known)
+        change, lines = np.split(moved, [n_outputs], axis=1)
+        cotangent = self._rise(loss, change)[1] * (loss.unit / loss.scale)
+        gradient = weights[:, n_outputs:].T @ self.sketch.gradient
+        return Sketch(lines.T @ lines / len(lines), gradient + lines.T @ cotangent)
+
+    def _is_own(self, network: Network) -> bool:
+        return network.frame is self.model.network.frame
+
+    def _moved(self, values: Array, known: Array | None) -> tuple[Array, Array]:
+        """Functions of X on the moved rows, and their weights on the features.
+
+        The `known` weights on the first features stand where X cannot tell otherwise.
+        """
+        projector, shift = self._transport
+        if known is None:
+            weights = projector @ values
+        else:
+            weights = projector @ (values - self.lines[:, : len(known)] @ known)
+            weights[: len(known)] += known
+        return values + shift @ weights, weights
+
+    @cached_property
+    def _transport(self) -> tuple[Array, Array]:
+        """What regresses on the features, and what gives them the true moments."""
+        root = np.sqrt(len(self.X))
+        squares = self.sketch.gram.diagonal() + (self.lines**2).mean(axis=0)
+        scale = np.sqrt(np.where(squares > 1e-24 * squares.max(), squares, 1))[::-1]
+        # In reverse, so that the mean is matched first, and then the plainest features.
+        lines = self.lines[:, ::-1] / (scale * root)
+        gram = self.sketch.gram[::-1, ::-1] / np.outer(scale, scale)
+        axes, triangle = np.linalg.qr(lines)
+        axes *= np.copysign(1, triangle.diagonal())
+        shift = axes @ jittered_cholesky(gram, 1e-13).T - lines
+        factor = jittered_cholesky(triangle.T @ triangle + _RIDGE * gram, 1e-10)
+        projector = solve(factor, lines.T) / (scale * root)[:, None]
+        return projector[::-1].copy(), (shift * (scale * root))[:, ::-1].copy()
+
+    @cached_property
+    def _own_raw(self) -> tuple[Array, Array]:
+        """The model's raw predictions in the user's units: on X, and once it is moved."""
+        network, loss = self.model.network, self.model.loss
+        raw = network.predict(Batch(network.frame, self.X))
+        both = raw, self._moved(raw, None)[0]
+        return loss.offset + loss.scale * both[0], loss.offset + loss.scale * both[1]
+
+    def _raw(self, loss: Loss) -> Array:
+        return (self._own_raw[0] - loss.offset) / loss.scale
+
+    def _rise(self, loss: Loss, change: Array) -> tuple[float, Array, Array]:
+        """The loss beyond its linear part, as raw predictions change; each row's share
+        of its gradient; and of its Fisher weight."""
+        count = len(change)
+        if _has_even_fisher(loss):
+            fisher = loss.fisher(change, change) / count
+            cotangent = fisher[0] * change
+            return float(np.vdot(cotangent, change)) / 2, cotangent, fisher
+        own = self._own_raw[1]
+        y = loss.standardise(expected(self.model, own @ loss.contrasts))
+        start = (own - loss.offset) / loss.scale
+        raw = start + change
+        rise = np.mean(loss.deviance(raw, y) - loss.deviance(start, y))
+        return float(rise), loss.gradient(raw, y) / count, loss.fisher(raw, y) / count
+
+
+def sketched_past(
+    model: Model, sketch: Sketch | None, rng: np.random.Generator
+) -> SketchedPast:
+    """Without a sketch, the model's own curvature stands for its first features."""
+    network, loss, size = model.network, model.loss, len(model.network.parameters)
+    n_features = size + _PROBES + min(len(network.frame.columns.index), _MOST_COLUMNS)
+    n_features = n_features if sketch is None else len(sketch.gram)
+    X = replayed(model, max(_LEAST_ROWS, _ROWS_A_FEATURE * n_features), rng)
+    lines = features(network, Batch(network.frame, X))
+    if sketch is None:
+        gradient = np.zeros((lines.shape[1], network.n_outputs))
+        sketch = Sketch(lines.T @ lines / len(X), gradient)
+        if _has_even_fisher(loss) and size:
+            gram = model.local.curvature.dense() / loss.fisher(X, X)[0, 0, 0]
+            ridge = model.penalty.strengths / model.n_independent
+            gradient = -(ridge * network.parameters)[:, None] * loss.unit / loss.scale
+            own = SketchedPast(model, X, lines[:, :size], Sketch(gram, gradient))
+            sketch = own.carried(network, loss)
+    return SketchedPast(model, X, lines, sketch)
+
+
+def with_loss(local: Local, loss: float) -> Local:
+    """The dispersion keeps its ratio to the loss."""
+    ratio = local.dispersion / local.loss if local.loss > 1e-20 else 2
+    return local._replace(loss=loss, dispersion=ratio * loss)
+
+
+def _has_even_fisher(loss: Loss) -> bool:
+    return loss.is_quadratic or loss.has_width
