@@ -58,6 +58,33 @@ def signed_teacher(seed, activation, n, k, r, t):
     return X, y, coef * signs[:, None] if get_activation(activation).is_odd else coef
 
 
+def nearly_parallel(seed, activation, n, k, r, t, angle):
+    """Unit kernels, of which the first two are `angle` radians apart."""
+    X, _, coef = gaussian(seed, activation, n, k, r, t, condition_number=1)
+    coef[1] = np.cos(angle) * coef[0] + np.sin(angle) * coef[1]
+    return X, label(X.reshape(n, r, k), coef, activation), coef
+
+
+def one_short_kernel(seed, activation, n, k, r, t, norm):
+    X, _, coef = gaussian(seed, activation, n, k, r, t)
+    coef[0] *= norm / np.linalg.norm(coef[0])
+    return X, label(X.reshape(n, r, k), coef, activation), coef
+
+
+def overlapping(seed, activation, n, t, shape, kernel_size, stride):
+    """Rows of a `shape`: (steps,), (steps, channels) or (height, width, channels)."""
+    X = np.random.default_rng([seed, 1]).standard_normal((n, *shape))
+    tile, steps = np.atleast_1d(kernel_size), np.atleast_1d(stride)
+    axes = tuple(range(1, 1 + len(tile)))
+    cells = X.reshape(n, *shape[: len(tile)], -1)
+    windows = np.lib.stride_tricks.sliding_window_view(cells, tuple(tile), axes)
+    windows = windows[:, *(slice(None, None, step) for step in steps)]
+    k = tile.prod() * cells.shape[-1]
+    patches = np.moveaxis(windows, len(tile) + 1, -1).reshape(n, -1, k)
+    coef = gaussian(seed, activation, 1, k, 1, t)[2]
+    return X, label(patches, coef, activation), coef
+
+
 @cache
 def _grey_images():
     images = np.array(load_sample_images().images).mean(axis=-1)

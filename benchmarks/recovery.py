@@ -1,6 +1,6 @@
 """How often the planted kernels come back, outside the paper's theorem.
 
-    python benchmarks/recovery.py [--seeds 24] [--jobs 2] [TEXT]
+    python benchmarks/recovery.py [--seeds 24] [--jobs 2] [--default-only] [TEXT]
 
 TEXT keeps the rows whose name contains it. Success is a worst relative error under
 1e-6; with noise, within 1.1 times that of least squares started at the truth.
@@ -12,7 +12,16 @@ import warnings
 from functools import partial
 
 import numpy as np
-from problems import PATCHES, gaussian, other_patches, safran_shamir, signed_teacher
+from problems import (
+    PATCHES,
+    gaussian,
+    nearly_parallel,
+    one_short_kernel,
+    other_patches,
+    overlapping,
+    safran_shamir,
+    signed_teacher,
+)
 from reference import least_squares_from
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.parallel import Parallel, delayed
@@ -34,6 +43,12 @@ COLUMNS = {
 }
 # Fixed steps on 100,000 rows take minutes, so the bare algorithm gets the first few.
 BARE_ROWS = 10_000
+OVERLAPS = {
+    "signals": {"shape": (32,), "kernel_size": 8, "stride": 1},
+    "signals, half": {"shape": (32,), "kernel_size": 8, "stride": 4},
+    "sequences": {"shape": (16, 3), "kernel_size": 4, "stride": 1},
+    "images": {"shape": (8, 8, 1), "kernel_size": (3, 3), "stride": (1, 1)},
+}
 
 
 def sorted_by_y(seed, activation, **options):
@@ -50,7 +65,7 @@ def table():
             partial(safran_shamir, n=100_000, k=k),
             ["relu"],
         )
-    for share in (3, 2, 1.5):
+    for share in (3, 2, 1.5, 1.3, 1.2):
         problem = partial(gaussian, n=int(share * 48), **SHAPE)
         for name in THREE:
             yield f"{share} rows a parameter, {name}", problem, [name]
@@ -64,21 +79,39 @@ def table():
         for order, make in (("shuffled", gaussian), ("sorted", sorted_by_y)):
             problem = partial(make, n=10_000, noise=noise, **SHAPE)
             yield f"noise {noise:.0%}, {order}", problem, THREE
+    for kind, geometry in OVERLAPS.items():
+        problem = partial(overlapping, n=5000, t=3, **geometry)
+        yield f"overlapping {kind}", problem, THREE
+    for angle in (0.03, 0.01):
+        problem = partial(nearly_parallel, n=5000, k=4, r=4, t=2, angle=angle)
+        yield f"kernels {angle} radians apart", problem, THREE
+    problem = partial(one_short_kernel, n=5000, norm=0.01, **SHAPE)
+    yield "one kernel of norm 0.01", problem, THREE
+    for t, k in ((16, 8), (6, 2)):
+        problem = partial(gaussian, n=5000, k=k, r=4, t=t)
+        yield f"more kernels than features, t={t}, k={k}", problem, ["relu"]
 
 
-def trial(problem, activation, seed):
+def regressor(problem, coef, activation, **options):
+    """With the three main parameters set, and the stride if the problem has one."""
+    size = problem.keywords.get("kernel_size", coef.shape[1])
+    stride = problem.keywords.get("stride")
+    return NonOverlappingCNNRegressor(
+        len(coef), size, activation, stride=stride, **options
+    )
+
+
+def trial(problem, activation, seed, columns):
     """Each column's success, and the default fit's seconds."""
     X, y, coef = problem(seed, activation)
     line = 1e-6
     if problem.keywords.get("noise"):
         line = 1.1 * recovery_error(coef, least_squares_from(coef, X, y, activation))
     successes, seconds = [], []
-    for options in COLUMNS.values():
+    for options in map(COLUMNS.get, columns):
         is_bare = options.get("solver") == "gd"
         rows = slice(BARE_ROWS if is_bare else None)
-        model = NonOverlappingCNNRegressor(
-            *coef.shape, activation, random_state=seed, **options
-        )
+        model = regressor(problem, coef, activation, random_state=seed, **options)
         start = time.perf_counter()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
@@ -98,21 +131,23 @@ def main():
     parser.add_argument("text", nargs="?", default="")
     parser.add_argument("--seeds", type=int, default=24)
     parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--default-only", action="store_true", help="skip the others")
     arguments = parser.parse_args()
+    columns = ["default"] if arguments.default_only else list(COLUMNS)
     print(
-        f"{'':36}{'runs':>5}", *(f"{name:>18}" for name in COLUMNS), "  default's time"
+        f"{'':40}{'runs':>5}", *(f"{name:>18}" for name in columns), "  default's time"
     )
     for name, problem, activations in table():
         if arguments.text in name:
             results = np.array(
                 Parallel(arguments.jobs)(
-                    delayed(trial)(problem, activations[seed % len(activations)], seed)
+                    delayed(trial)(problem, activations[seed % len(activations)], seed, columns)
                     for seed in range(arguments.seeds)
                 )
             )
             rates = (f"{rate:18.0%}" for rate in results[:, :-1].mean(axis=0))
             median = np.median(results[:, -1])
-            print(f"{name:36}{len(results):5}", *rates, f"{median:14.2f} s", flush=True)
+            print(f"{name:40}{len(results):5}", *rates, f"{median:14.2f} s", flush=True)
 
 
 if __name__ == "__main__":
