@@ -5,12 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from .._data.threads import map_reduce
 from .._init.directions import tensor_directions
-from .._init.moments import Moments
+from .._init.moments import pooled_moments
 from .._init.outputs import Target, balance, fit_outputs, fit_weights
 from .._init.resizing import random_kernels, unit_rows
-from .._model.batch import Batch
 from .._model.formula import Formula
 from .._model.network import Network
 from .._model.terms import POOLINGS
@@ -18,7 +16,6 @@ from .._typing import Array
 from .arena import Arena
 
 _NORM_VALUES = 160_000
-_CHUNK_VALUES = 100_000
 
 
 @dataclass(frozen=True)
@@ -64,17 +61,10 @@ class Starts:
         frame, loss = problem.frame, problem.loss
         sample = problem.sample.first(problem.n_moment_rows)
         X, y = sample.block.X, loss.standardise(sample.block.y)
-        size = max(_CHUNK_VALUES // (frame.layout.n_patches * frame.size), 64)
-        parts = map_reduce(
-            lambda i: [Batch(frame, X[i : i + size], np.float32).features.T[:-1]],
-            range(0, len(X), size),
-            list.__add__,
-        )
         # Any blend of the outputs' working residuals depends on the same kernels.
         residuals = -loss.gradient(np.zeros((len(y), len(loss.contrasts))), y)
         blend = residuals @ rng.uniform(0.5, 1.5, residuals.shape[1])
-        columns, groups = np.hstack(parts), frame.layout.groups(X)
-        moments = Moments(columns, groups, blend, sample.tempered_shares)
+        moments = pooled_moments(frame, X, blend, sample.tempered_shares)
         found = tensor_directions(
             moments, self.n_kernels, problem.settings.activation, rng
         )

@@ -20,6 +20,8 @@ def tensor_directions(
     rank = min(n_kernels, size, _MOST_DIRECTIONS)
     if rank == size and orders & {3, 4}:
         span = np.eye(size)
+    elif moments.needs_regression(lowest := 2 if 2 in orders else 3):
+        span = _leading(moments.regressed(lowest).reshape(size, -1), rank)
     elif 2 in orders:
         span = _even_span(moments, rank)
     else:
@@ -29,8 +31,12 @@ def tensor_directions(
 
     order = 3 if 3 in orders else 4
     moments = moments.within(span)
-    error = moments.residual(2 if 2 in orders else 1)
-    return decompose(moments.paired(error, order), rank, order, rng) @ span.T
+    if moments.needs_regression(order):
+        flat = moments.regressed(order)[..., *pairs(rank)]
+        flat = flat[pairs(rank)] if order == 4 else flat
+    else:
+        flat = moments.paired(moments.residual(2 if 2 in orders else 1), order)
+    return decompose(flat, rank, order, rng) @ span.T
 
 
 def _even_span(moments: Moments, rank: int) -> Array:
