@@ -10,8 +10,10 @@ from .._model.network import Network
 from .._model.terms import TERMS
 from .._optim.objective import HeldRows
 from .._typing import Array
+from ..activations import hermite_orders
 
 _NORM_STEPS = 6
+_BLOCK = 16  # Kernels whose signs are tried in every combination.
 
 
 @dataclass(frozen=True)
@@ -83,8 +85,39 @@ def orient(network: Network, target: Target) -> tuple[Array, Array]:
         return signs, signs * factors
     shares = target.rows.stack(mirrored(network).shares)
     forward, backward = target.factors(shares).reshape(2, -1)
+    factors = forward + backward
     flip = backward > forward if network.is_plain else abs(backward) > abs(forward)
-    return np.where(flip, -1, 1), forward + backward
+    if has_hidden_signs(network):
+        own, mirrors = np.split(target.design(shares) * np.tile(factors, 2), 2, axis=1)
+        left = target.centred(target.values).ravel() - own.sum(axis=1)
+        flip = _best_subset(mirrors - own, left, flip)
+    return np.where(flip, -1, 1), factors
+
+
+def has_hidden_signs(network: Network) -> bool:
+    """Whether flips only add slopes, and are too many for the slopes to tell apart."""
+    is_linear = is_sided(network) and 3 not in hermite_orders(network.activation)
+    return is_linear and network.n_kernels >= max(network.frame.size, 2)
+
+
+def _best_subset(design: Array, values: Array, first: Array) -> Array:
+    """Which columns add up closest to `values`: of all subsets, a block at a time."""
+    gram, products, chosen = design.T @ design, values @ design, first.astype(float)
+    for start in range(0, max(len(first) - _BLOCK // 2, 1), _BLOCK // 2):
+        block = np.arange(len(first))[start : start + _BLOCK]
+        chosen[block] = 0
+        slopes = 2 * (gram @ chosen - products)
+        # The two halves meet in one table, so that no subset is written out.
+        left, right = np.array_split(block, 2)
+        a, b = (np.indices((2,) * len(i)).reshape(len(i), -1).T for i in (left, right))
+        rows, columns = (
+            (bits * (bits @ gram[np.ix_(i, i)] + slopes[i])).sum(axis=1)
+            for bits, i in ((a, left), (b, right))
+        )
+        table = rows[:, None] + columns + 2 * a @ gram[np.ix_(left, right)] @ b.T
+        row, column = np.unravel_index(table.argmin(), table.shape)
+        chosen[block] = np.r_[a[row], b[column]]
+    return chosen > 0
 
 
 def fit_outputs(network: Network, target: Target) -> Network:
