@@ -1,17 +1,19 @@
 """Gradient descent preconditioned by a damped Gauss-Newton matrix.
 
-The damping follows Nielsen (1999). The penalty adapts as the descent goes.
+The damping follows Nielsen (1999). The penalty adapts as the descent goes. Near an exact
+fit, steps bend with the valley, much as in Transtrum and Sethna (2012).
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from .._typing import Array
 from .objective import Local, Objective
-from .penalty import Penalty
+from .penalty import Penalty, identification
 
 # Called after each step with the parameters and the loss. True stops the descent.
 Observer = Callable[[Array, float], bool]
@@ -22,13 +24,16 @@ _STEPS_AN_UPDATE = 3
 _UPDATES_TO_SETTLE = 12  # From then on they shrink, so that the penalty cannot cycle.
 _STEADY = 0.05  # In the mean square change of the strengths' logarithms.
 _CREEP_STEPS = 12
+IDENTIFIED = 0.97
+_WELL_PREDICTED = 0.75  # The share of its promise that a step must keep.
 
 
 class Stopping(NamedTuple):
     """A descent ends when less than `tol` times the dispersion is left to gain.
 
     In a curved valley steps must be damped, and the parameters are loosely determined
-    anyway, so `valley_tol` applies. A dispersion below `negligible` must keep halving.
+    anyway, so `valley_tol` applies. A dispersion below `negligible` must keep halving,
+    unless the data identify the kernels, which are then followed to their minimum.
     With `extrapolate`, a short and well predicted last step gets no pass to confirm it.
     """
 
@@ -73,7 +78,9 @@ def minimise(
     n_updates = 0
     while True:
         state, has_stopped = _descend(objective, state, stopping, observe)
-        if has_stopped or state.local.dispersion <= objective.floor:
+        if state.local.dispersion <= objective.floor:
+            return replace(state, converged=True)
+        if has_stopped:
             return state
         rate = min(1, _UPDATES_TO_SETTLE / (n_updates := n_updates + 1)) ** 2
         state, is_steady = _adapt(objective, state, rate)
@@ -110,15 +117,18 @@ def _descend(
     last = len(state.losses) + _STEPS_AN_UPDATE
     growth, accuracy, last_promise = 3.0, 1.0, 0.0
     state = replace(state, converged=False)
+    is_identified = cache(partial(_is_identified, objective, state))
     while len(state.losses) < last:
-        if state.local.dispersion <= objective.floor or _is_creeping(state, stopping):
+        is_negligible = state.local.dispersion < stopping.negligible
+        is_idle = is_negligible and _is_creeping(state.losses) and not is_identified()
+        if state.local.dispersion <= objective.floor or is_idle:
             return replace(state, converged=True), True
         step = _step(objective, state)
         is_damped = step.held_back > 0.1 * step.promise
         tol = max(stopping.tol, stopping.valley_tol * is_damped)
         enough = (tol * state.local.dispersion + objective.floor) / 2
         # A small step proves nothing if needless damping is what made it small.
-        if step.promise <= enough and is_damped and accuracy > 0.75:
+        if step.promise <= enough and is_damped and accuracy > _WELL_PREDICTED:
             if state.damping > _LEAST_DAMPING:
                 state = replace(state, damping=state.damping / 30)
                 continue
@@ -136,9 +146,13 @@ def _descend(
         if not (has_steps and np.isfinite(step.promise)):
             return state, True
 
-        trial = objective.evaluate(state.parameters + step.vector)
-        state = replace(state, n_evaluations=state.n_evaluations + 1)
-        accuracy = _gain(objective, state, step.vector, trial) / step.promise
+        vector, n_bends = step.vector, 0
+        trial = objective.evaluate(state.parameters + vector)
+        accuracy = _gain(objective, state, vector, trial) / step.promise
+        if is_negligible and accuracy < _WELL_PREDICTED and is_identified():
+            vector, trial, n_bends = _bent(objective, state, step, trial)
+            accuracy = _gain(objective, state, vector, trial) / step.promise
+        state = replace(state, n_evaluations=state.n_evaluations + 1 + n_bends)
         if not accuracy > 0:
             # Below this, more damping would barely shorten the step that failed.
             bites = 0.1 * state.damping * step.promise / (step.held_back + 1e-300)
@@ -146,7 +160,7 @@ def _descend(
             growth, accuracy = 2 * growth, -1.0
             continue
         change = max(1 - (2 * min(accuracy, 1) - 1) ** 3, 0.2)
-        state = _moved(state, step.vector, trial)
+        state = _moved(state, vector, trial)
         noise = min(_noise(objective, state), state.penalty.noise)
         state = replace(
             state,
@@ -159,16 +173,38 @@ def _descend(
     return state, False
 
 
-def _step(objective: Objective, state: Descent) -> _Step:
+def _bent(
+    objective: Objective, state: Descent, step: _Step, trial: Local
+) -> tuple[Array, Local, int]:
+    """A better step than the one that led to `trial`, its end, and the evaluations.
+
+    A straight step climbs the wall of a curved valley. Further steps on the same damped
+    problem lead back to the floor, for as long as each is much shorter than the last.
+    """
+    vector = change = step.vector
+    wanted, count = _WELL_PREDICTED * step.promise, 0
+    while -np.inf < (gain := _gain(objective, state, vector, trial)) < wanted:
+        bend = _step(objective, _moved(state, vector, trial), vector)
+        is_short = np.linalg.norm(bend.vector) < np.linalg.norm(change) / 2
+        if not (is_short and gain + bend.promise > wanted):
+            break
+        vector, change = vector + bend.vector, bend.vector
+        trial, count = objective.evaluate(state.parameters + vector), count + 1
+    return vector, trial, count
+
+
+def _step(objective: Objective, state: Descent, taken: Array | float = 0.0) -> _Step:
+    """The damping also counts against a part of the step that is `taken` already."""
     local, is_nonlinear = state.local, state.penalty.is_nonlinear
     ridge = state.penalty.strengths / objective.n_independent
     diagonal = local.curvature.diagonal()
     scale = float(diagonal[is_nonlinear if is_nonlinear.any() else ...].mean()) + 1e-30
     damping = state.damping * scale * np.where(is_nonlinear, 1, _LINEAR_DAMPING)
     gradient = local.gradient + ridge * state.parameters
-    vector = -local.curvature.inverse(ridge + damping).solve(gradient)
+    vector = -local.curvature.inverse(ridge + damping).solve(gradient + damping * taken)
     held_back = float(damping @ vector**2) / 2
-    return _Step(vector, held_back - float(gradient @ vector) / 2, held_back)
+    promise = held_back - float((gradient - damping * taken) @ vector) / 2
+    return _Step(vector, promise, held_back)
 
 
 def _gain(objective: Objective, state: Descent, step: Array, trial: Local) -> float:
@@ -186,11 +222,12 @@ def _moved(state: Descent, step: Array, local: Local) -> Descent:
     )
 
 
-def _is_creeping(state: Descent, stopping: Stopping) -> bool:
-    """Whether a negligible loss is only inching toward a minimum at infinity."""
-    losses = state.losses
-    return (
-        len(losses) > _CREEP_STEPS
-        and state.local.dispersion < stopping.negligible
-        and losses[-1] > losses[-1 - _CREEP_STEPS] / 2
-    )
+def _is_creeping(losses: tuple[float, ...]) -> bool:
+    """As a loss does toward a minimum at infinity."""
+    return len(losses) > _CREEP_STEPS and losses[-1] > losses[-1 - _CREEP_STEPS] / 2
+
+
+def _is_identified(objective: Objective, state: Descent) -> bool:
+    ridge = state.penalty.strengths / objective.n_independent
+    determined = state.local.curvature.inverse(ridge).determined()
+    return identification(state.penalty.network, determined) > IDENTIFIED
