@@ -14,7 +14,15 @@ from problems import gaussian
 from sknocnn.metrics import recovery_error
 from sknocnn.theory import tensor_init
 
-ACTIVATIONS = ("relu", "leaky_relu", "squared_relu", "softplus", "sigmoid", "tanh", "erf")
+ACTIVATIONS = (
+    "relu",
+    "leaky_relu",
+    "squared_relu",
+    "softplus",
+    "sigmoid",
+    "tanh",
+    "erf",
+)
 
 
 def start_errors(activation, sizes, seeds):

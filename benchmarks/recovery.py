@@ -141,7 +141,9 @@ def main():
         if arguments.text in name:
             results = np.array(
                 Parallel(arguments.jobs)(
-                    delayed(trial)(problem, activations[seed % len(activations)], seed, columns)
+                    delayed(trial)(
+                        problem, activations[seed % len(activations)], seed, columns
+                    )
                     for seed in range(arguments.seeds)
                 )
             )

@@ -1,16 +1,16 @@
 """How many kernels the data support."""
 
 from .._model.network import Network
+from .._optim.gauss_newton import IDENTIFIED
 from . import repair
 from .arena import BRIEF_STEPS, Arena, Candidate
 from .baseline import linear_models
-from .search import as_plain, first_fits
+from .search import NOISELESS, as_plain, first_fits
 from .selection import choose, report
 from .settings import MOST_KERNELS
 from .starts import Starts
 
 _PATIENCE = 2
-_NOISELESS = 1e-6
 
 
 def count_kernels(arena: Arena) -> Network:
@@ -46,15 +46,15 @@ def without_spare_kernels(best: Candidate) -> Candidate:
     at_zero = network.activation.function(network.kernels[:, :1] * 0).any()
     if network.is_plain and at_zero and not best.arena.problem.settings.may_be_free:
         return best  # A zero kernel would still add a constant.
-    while best.noise < _NOISELESS and best.network.n_kernels > 1:
-        if best.is_exact and best.identification > 0.97:
+    while best.noise < NOISELESS and best.network.n_kernels > 1:
+        if best.is_exact and best.identification > IDENTIFIED:
             break
         start = repair.narrowed(best, best.network, best.network.n_kernels - 1)
         trial = best.arena.descend(start, best.penalty, BRIEF_STEPS, best.start)
-        trial = trial.continued() if trial.noise < 1e3 * _NOISELESS else trial
+        trial = trial.continued() if trial.noise < 1e3 * NOISELESS else trial
         if not (trial.is_exact or trial.noise < 2 * best.noise):
             break
         best = trial
-    if best.network is network or best.network.is_plain or at_zero:
+    if best.network is network or at_zero:
         return best
     return choose([best, *as_plain(best)])

@@ -1,16 +1,34 @@
 """Ways out of a bad minimum, and how long to try them."""
 
+from dataclasses import replace
+from itertools import cycle
+
 import numpy as np
 
-from .._init.outputs import balance, fit_outputs, fit_weights, orient, working_target
-from .._init.resizing import extended, probe_kernels, pruned, random_kernels
+from .._init.outputs import (
+    balance,
+    fit_outputs,
+    fit_weights,
+    has_hidden_signs,
+    orient,
+    working_target,
+)
+from .._init.resizing import (
+    distinctness,
+    extended,
+    probe_kernels,
+    pruned,
+    random_kernels,
+)
 from .._model.network import Network
 from .._model.terms import LINEAR
-from .arena import Arena, Candidate
+from .._optim.gauss_newton import IDENTIFIED
+from .arena import NEGLIGIBLE, Arena, Candidate
 
 _WORK = 5.0  # The budget of a fit that looks like a teacher's.
 _STALLS = 100  # Likewise, at one row a parameter. More rows make bad minima rarer.
 _CLEAR_GAIN = 0.9
+_IMITATION = 0.05
 
 
 def oriented(candidate: Candidate) -> Candidate:
@@ -35,28 +53,51 @@ def repaired(best: Candidate, rival_loss: float) -> Candidate:
     parameters, and the fit must leave far less than the held-out loss of its rival.
     """
     arena, problem = best.arena, best.arena.problem
-    rng, work, n_tries, n_stalls = (
-        problem.generator(3, best.network.is_plain),
-        0.0,
-        0,
-        0,
-    )
-    while not (best.is_exact or problem.monitor.has_stopped):
+    rng = problem.generator(3, best.network.is_plain)
+    ratio, work, n_stalls = arena.rows_a_parameter(best.network), 0.0, 0
+    for extends in cycle((True, False)):
+        if is_finished(best) or problem.monitor.has_stopped or ratio <= 1:
+            break
         lead = max(1 - best.noise / (2 * rival_loss + 1e-300), 0)
         hope = best.determined[best.penalty.is_nonlinear].mean() ** 4 * lead**2
-        ratio = arena.rows_a_parameter(best.network)
-        patience = hope * (2 + _STALLS / ratio**1.5) * (ratio > 1)
-        if not (n_stalls + 0.5 < patience and work + best.work < hope * _WORK):
+        has_patience = n_stalls + 0.5 < hope * (2 + _STALLS / ratio**1.5)
+        if not (has_patience and work + best.work < hope * _likeness(best) * _WORK):
             break
-        wide = arena.descend(_widened(best, n_tries % 2 == 0, rng))
-        trial = oriented(arena.descend(narrowed(wide, best.network), start=best.start))
-        work, n_tries = work + wide.work + trial.work, n_tries + 1
+        wide = _descended(_widened(best, extends, rng), best, hope, 1.0)
+        trial = oriented(
+            _descended(narrowed(wide, best.network), best, hope, wide.noise)
+        )
+        work += wide.work + trial.work
         # Landing on the same minimum again says more than landing on a worse one.
         is_same = abs(trial.noise - best.noise) < 0.02 * best.noise
         is_better = trial.noise < _CLEAR_GAIN * best.noise
         n_stalls = 0 if is_better else n_stalls + 1 + 2 * is_same
         best = trial if trial.noise < best.noise and not is_same else best
     return best
+
+
+def is_finished(candidate: Candidate) -> bool:
+    """Whether it is exact, or an imitation whose errors no longer matter."""
+    return candidate.is_exact or (
+        candidate.noise < NEGLIGIBLE
+        and _likeness(candidate) < _IMITATION
+        and candidate.held_out_loss < NEGLIGIBLE
+    )
+
+
+def _likeness(candidate: Candidate) -> float:
+    """To a teacher, from 0 to 1. Kernels that only imitate a target are redundant."""
+    if candidate.network.is_plain or candidate.identification > IDENTIFIED:
+        return 1.0
+    return distinctness(candidate.network, candidate.arena.target)
+
+
+def _descended(
+    network: Network, best: Candidate, hope: float, noise: float
+) -> Candidate:
+    """A cautious ridge would hide a teacher from few rows, so hope relaxes it."""
+    penalty = replace(best.arena.penalty(network, min(noise, 1)), doubt=1 - hope)
+    return best.arena.descend(network, penalty, start=best.start)
 
 
 def _widened(best: Candidate, extends: bool, rng: np.random.Generator) -> Network:
@@ -66,9 +107,14 @@ def _widened(best: Candidate, extends: bool, rng: np.random.Generator) -> Networ
     """
     arena, count = best.arena, best.network.n_kernels
     if extends:
-        return grown(best, max(2, count // 2), rng)
-    kernels = random_kernels(best.network.frame, count + max(2, count), rng)
-    return fit_weights(arena.network(kernels, best.network.weights), arena.target)
+        wide = grown(best, max(2, count // 2), rng)
+    else:
+        kernels = random_kernels(best.network.frame, count + max(2, count), rng)
+        wide = fit_weights(arena.network(kernels, best.network.weights), arena.target)
+    # Free slopes stand in for any flips, so that signs can wait until the end.
+    if has_hidden_signs(best.network) and not wide.frame.layout.is_ragged:
+        return wide.with_terms([*wide.weights, "shared"])
+    return wide
 
 
 def grown(candidate: Candidate, extra: int, rng: np.random.Generator) -> Network:
@@ -84,7 +130,7 @@ def narrowed(wide: Candidate, like: Network, count: int | None = None) -> Networ
     dropped = set(LINEAR) - set(like.weights)  # Their work falls to the kernels.
     network = network.with_terms(set(network.weights) - dropped)
     target = working_target(arena.rows, wide.network, network)
-    network = pruned(network, target, count or like.n_kernels)
+    network = pruned(network, target, count or like.n_kernels, wide.noise)
     if like.is_plain:
         return fit_outputs(without_biases(arena, network), target)
     return fit_outputs(network.with_terms(like.weights), target)

@@ -1,15 +1,15 @@
 """Find good kernels, and the terms that held-out loss supports, on a subsample."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
 from .._inference.score_test import Additions, p_values
-from .._init.resizing import probe_kernels, unit_rows
+from .._init.resizing import probe_kernels, turn
 from .._model.network import Network
 from .._model.terms import TERMS
 from .._optim.objective import Source
-from ..metrics import match_kernels
 from . import repair
 from .arena import BRIEF_STEPS, Arena, Candidate
 from .baseline import linear_models
@@ -17,28 +17,34 @@ from .selection import choose, report
 from .starts import Starts
 from .terms import with_more_terms
 
+NOISELESS = 1e-6  # Less than this is more often a flaw of the fit than noise.
 _FALSE_ALARM = 1e-3
 _IDENTIFIED = 0.7
 _PROBES = 16
 
 
 def search(starts: Starts, given: Sequence[Network] = ()) -> Candidate:
-    """`given` networks are tried before the starts."""
+    """Descend; if in doubt, repair; if still in doubt, add terms.
+
+    `given` networks are tried before the starts.
+    """
     arena, problem = starts.arena, starts.arena.problem
     field = first_fits(starts, given)
-    if field and _is_teacher(field[-1]):
+    if _is_teacher(field[-1]):
         report(field, field[-1])
         return field[-1]
 
     linear = linear_models(arena)
     field = _repaired(field, min(model.held_out_loss for model in linear))
     leader = choose([*linear, *field])
-    if not (leader.network.n_kernels and _lacks_nothing(leader)):
+    if not _lacks_nothing(leader):
         if len(arena.sample) < len(problem.sample):  # More terms need more rows.
             arena = Arena(problem, problem.sample)
             linear = linear_models(arena)
-            field = [c.continued(arena) for c in field if c is leader or _may_grow(c)]
+            field = [c for c in field if c is leader or not c.network.is_plain] or field
+            field = [candidate.continued(arena) for candidate in field]
         field = with_more_terms(field, linear, starts)
+        field += as_plain(choose(field))
         leader = choose([*linear, *field])
     report([*linear, *field], leader)
     return leader
@@ -46,32 +52,24 @@ def search(starts: Starts, given: Sequence[Network] = ()) -> Candidate:
 
 def first_fits(starts: Starts, given: Sequence[Network]) -> list[Candidate]:
     """From the simplest up, until one is plainly the teacher."""
-    arena, settings = starts.arena, starts.arena.problem.settings
-    makers = [lambda network=network: network for network in given]
-    # Outside the paper's t <= k, plain is only tried if free weights point to it.
-    is_narrow = starts.n_kernels <= settings.layout.patch_size
-    if settings.may_be_plain and (is_narrow or not settings.may_be_free):
-        makers.append(starts.plain)
-    if settings.may_be_free:
-        makers.append(lambda: starts.free(settings.first_terms, arena.target))
-    field: list[Candidate] = []
-    for make in makers:
-        found = arena.descend(make(), n_steps=BRIEF_STEPS)
+    arena, field = starts.arena, []
+    for network in chain(given, starts):
+        found = arena.descend(network, n_steps=BRIEF_STEPS)
         # A plain network that is worse than a constant has the wrong units.
-        if not (found.descent.converged or (found.noise > 1 and settings.may_be_free)):
+        is_hopeless = found.noise > 1 and arena.problem.settings.may_be_free
+        if not (found.descent.converged or is_hopeless):
             found = found.continued()
-        field.append(repair.oriented(found))
-        if not field[-1].network.is_plain:
-            field += as_plain(field[-1])
+        found = repair.oriented(found)
+        field += [found, *as_plain(found)]
         if _is_teacher(field[-1]):
             break
     return field
 
 
 def as_plain(free: Candidate) -> list[Candidate]:
-    """The nearest plain network, if it starts out well enough to matter."""
+    """The nearest plain network, if it does as well as one with free weights."""
     arena = free.arena
-    if not arena.problem.settings.may_be_plain:
+    if free.network.is_plain or not arena.problem.settings.may_be_plain:
         return []
     network = repair.narrowed(free, arena.plain(free.network.kernels))
     if not arena.mean_loss(network) < free.noise + 1e-3:
@@ -81,59 +79,43 @@ def as_plain(free: Candidate) -> list[Candidate]:
 
 
 def _repaired(field: list[Candidate], linear_loss: float) -> list[Candidate]:
-    """The best plain fit, and the best with free weights, after repairs."""
-    plain = [c for c in field if c.network.is_plain]
-    free = [c for c in field if not c.network.is_plain]
-    best = [min(kind, key=lambda c: c.noise) for kind in (plain, free) if kind]
-    result: list[Candidate] = []
-    for candidate in best:
-        # Plain has free weights for a rival too, unless there are few rows to fit them.
-        rival = linear_loss
-        if candidate is not best[-1] and choose(best) is not candidate:
-            rival = min(rival, best[-1].held_out_loss)
-        if not (result and _lacks_nothing(result[0])):
-            better = repair.repaired(candidate, rival)
-            is_new = better is not candidate and not better.network.is_plain
-            result += [better, *(as_plain(better) if is_new else [])]
-    return result + [c for c in free if c not in best]
-
-
-def _may_grow(candidate: Candidate) -> bool:
-    return not (
-        candidate.network.is_plain and candidate.arena.problem.settings.may_be_free
-    )
+    """Repair the best plain fit; unless that settles it, the best free one too."""
+    ranked = sorted(field, key=lambda candidate: candidate.noise)
+    plain = [c for c in ranked if c.network.is_plain][:1]
+    free = [c for c in ranked if not c.network.is_plain]
+    if plain:
+        # Its rival lies between the linear model and free weights, which have more luck.
+        best_loss = min([linear_loss, *(c.held_out_loss for c in free)])
+        plain = [repair.repaired(plain[0], (best_loss * linear_loss) ** 0.5)]
+        if _lacks_nothing(plain[0]):
+            return plain + free[1:]
+    if free and (better := repair.repaired(free[0], linear_loss)) is not free[0]:
+        return [*plain, better, *as_plain(better), *free[1:]]
+    return plain + free
 
 
 def _is_teacher(candidate: Candidate) -> bool:
-    """Tests on the residual can miss a weak kernel. So the minimum must also have been
-    reached twice: by the start, and by descent."""
+    """Tests on the residual can miss a weak kernel. So a minimum that is not exact must
+    have been reached twice, by the start and by descent, and must leave real noise."""
     if not candidate.arena.problem.settings.allows(candidate.network):
         return False
-    ends = [
-        unit_rows(n.kernels[:, :-1] + 1e-30)
-        for n in (candidate.network, candidate.start)
-    ]
-    has_stayed = candidate.is_exact or (
-        ends[0].size > 0
-        and np.isfinite(ends).all()
-        and match_kernels(*ends)[1].max() < 0.5
+    is_credible = candidate.is_exact or (
+        candidate.noise > NOISELESS and turn(candidate.start, candidate.network) < 0.5
     )
-    return has_stayed and _lacks_nothing(candidate)
+    return is_credible and _lacks_nothing(candidate)
 
 
 def _lacks_nothing(candidate: Candidate) -> bool:
-    if candidate.is_exact:
-        return (
-            candidate.network.is_plain
-            or candidate.degrees_of_freedom < 0.8 * candidate.n_independent
-        )
-    if (
-        candidate.arena.is_scarce(candidate.network)
-        or candidate.identification < _IDENTIFIED
-    ):
+    arena, network = candidate.arena, candidate.network
+    if repair.is_finished(candidate):
+        is_forced = candidate.degrees_of_freedom > 0.8 * candidate.n_independent
+        return network.is_plain or not is_forced
+    if not network.n_kernels:
         return False
-    rng = candidate.arena.problem.generator(4)
-    return not suspects(candidate, probe_kernels(candidate.network, _PROBES, rng))
+    if arena.is_scarce(network) or candidate.identification < _IDENTIFIED:
+        return False
+    probes = probe_kernels(network, _PROBES, arena.problem.generator(4))
+    return not suspects(candidate, probes)
 
 
 def suspects(

@@ -1,5 +1,6 @@
 """First networks: from the tensor method, at random, or from given kernels."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -25,14 +26,25 @@ class Starts:
     arena: Arena
     n_kernels: int
 
-    def plain(self, n_rows: int = 0) -> Network:
+    def __iter__(self) -> Iterator[Network]:
+        """Those that the settings allow, simplest first."""
+        settings = self.arena.problem.settings
+        # Beyond the paper's t <= k, plain is a long shot unless it suits any units of y.
+        is_narrow = self.n_kernels <= settings.layout.patch_size
+        is_likely = is_narrow or settings.activation.degree or not settings.may_be_free
+        if settings.may_be_plain and is_likely:
+            yield self.plain()
+        if settings.may_be_free:
+            yield self.free(settings.first_terms, self.arena.target)
+
+    def plain(self) -> Network:
         """Its norms are part of the result, and deserve up to the moments' rows."""
         arena, problem = self.arena, self.arena.problem
         frame = problem.frame
         network = arena.plain(frame.from_user(self._kernels[:, :-1] @ frame.basis.T))
         if np.array_equal(problem.settings.init, "random"):
             return network
-        n_rows = n_rows or min(problem.n_moment_rows, _NORM_VALUES // network.width)
+        n_rows = min(problem.n_moment_rows, _NORM_VALUES // network.width)
         if n_rows > 1.5 * len(arena.sample):
             arena = Arena(problem, problem.sample.first(n_rows))
         return fit_outputs(network, arena.target)

@@ -4,17 +4,29 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._linalg import least_squares
+from .._linalg import invert_factor, jittered_cholesky, least_squares
 from .._model.frame import Frame
 from .._model.network import Network, blank_network
 from .._model.terms import POOLINGS
 from .._optim.objective import HeldRows
 from .._typing import Array
+from ..metrics import match_kernels
 from .outputs import Target, is_sided, mirrored, weight_sizes, working_target
+
+_PRECISE = 1e-4
+_LEAST_RIDGE = 1e-13
 
 
 def unit_rows(rows: Array) -> Array:
     return rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-30)
+
+
+def turn(first: Network, second: Network) -> float:
+    """The furthest that a kernel's direction lies from its match: 0 to 2."""
+    ends = [unit_rows(n.kernels[:, :-1] + 1e-30) for n in (first, second)]
+    if not all(end.size and np.isfinite(end).all() for end in ends):
+        return 2.0
+    return float(match_kernels(ends[1], ends[0])[1].max())
 
 
 def random_kernels(frame: Frame, count: int, rng: np.random.Generator) -> Array:
@@ -110,27 +122,44 @@ def extended(
     return joined(network, offered.take(index.astype(int), small * signs))
 
 
-def pruned(network: Network, target: Target, count: int) -> Network:
-    """Drop, one at a time, the kernel whose share the others best make up for."""
+def distinctness(network: Network, target: Target) -> float:
+    """How much of a typical kernel's share the others cannot make up for: 0 to 1."""
+    design = unit_rows(target.design(target.rows.stack(network.shares)).T)
+    inverse = np.linalg.inv(design @ design.T + _LEAST_RIDGE * np.eye(len(design)))
+    return float(np.median(1 / inverse.diagonal()))
+
+
+def pruned(network: Network, target: Target, count: int, noise: float = 1.0) -> Network:
+    """Drop, one at a time, the kernel whose share the others best make up for.
+
+    Near an exact fit they may also move a little, and the ridge stays below the `noise`.
+    Otherwise a near copy of a long kernel would be rated above a short kernel.
+    """
     if count >= network.n_kernels:
         return network
     # A kernel stands with its mirror image, since its sign may yet be wrong.
     offered = mirrored(network) if is_sided(network) else network
     design = target.design(target.rows.stack(offered.shares))
     owner = np.arange(design.shape[1]) % network.n_kernels
+    if noise < _PRECISE and 2 * len(network.parameters) < target.rows.n_rows:
+        lines = target.rows.stack(
+            lambda batch: network.jacobian(network.forward(batch))
+        )
+        moves = target.design(lines[..., network.slices["kernels"]].swapaxes(1, 2))
+        design = np.hstack([design, moves])
+        each = moves.shape[1] // network.n_kernels
+        owner = np.r_[owner, np.arange(moves.shape[1]) // each]
     norms = np.linalg.norm(design, axis=0)
     design /= norms + 1e-6 * norms.max() + 1e-300
-    inverse = np.linalg.inv(design.T @ design + 1e-6 * np.eye(len(owner)))
-    products = target.centred(target.values).ravel() @ design
+    gram, products = design.T @ design, target.centred(target.values).ravel() @ design
 
-    kept = list(range(network.n_kernels))
+    kept = np.arange(network.n_kernels)
     while len(kept) > count:
-        fit = inverse @ products
-        groups = np.array([np.flatnonzero(owner == kernel) for kernel in kept])
-        blocks = inverse[groups[:, :, None], groups[:, None, :]]
-        shifts = np.linalg.solve(blocks, fit[groups, None])[..., 0]
-        cheapest = int((shifts * fit[groups]).sum(axis=1).argmin())
-        rows = inverse[groups[cheapest]]
-        inverse = inverse - rows.T @ np.linalg.solve(blocks[cheapest], rows)
-        del kept[cheapest]
-    return network.take(np.array(kept, int))
+        index = np.concatenate([np.flatnonzero(owner == kernel) for kernel in kept])
+        ridge = np.clip(noise, _LEAST_RIDGE, 1e-6)
+        root = invert_factor(jittered_cholesky(gram[np.ix_(index, index)], ridge))
+        # What a kernel alone explains lies in the span of its columns of the root.
+        spans = np.linalg.qr(root.reshape(len(root), len(kept), -1).swapaxes(0, 1))[0]
+        costs = np.linalg.norm(root @ products[index] @ spans, axis=1)
+        kept = np.delete(kept, costs.argmin())
+    return network.take(kept)
