@@ -1,6 +1,6 @@
 """One-hidden-layer CNNs over the windows of a row, for scikit-learn."""
 
-from . import datasets, metrics, theory
+from . import datasets, inspection, metrics, theory
 from ._estimators.classifier import NonOverlappingCNNClassifier
 from ._estimators.regressor import NonOverlappingCNNRegressor
 from .activations import Activation
@@ -11,6 +11,7 @@ __all__ = [
     "NonOverlappingCNNClassifier",
     "NonOverlappingCNNRegressor",
     "datasets",
+    "inspection",
     "metrics",
     "theory",
 ]

@@ -1,0 +1,44 @@
+"""Keep the summary of the training rows, and offer the importances in it."""
+
+from typing import Any
+
+from sklearn.utils.validation import check_is_fitted
+
+from .._data.threads import serial_blas
+from .._fit.fit import Fit
+from .._inference.contributions import Means
+from .._inference.importances import Summary, summarise_rows
+from .._typing import Array
+from . import storage
+
+
+def dump_summary(fit: Fit) -> dict[str, Any]:
+    """For `_state`. A fit that had no sample leaves the work until it is asked for."""
+    if fit.sample is None:
+        return {}
+    means, importances = summarise_rows(fit.model, fit.sample)
+    return {"summary": (tuple(means), importances)}
+
+
+def load_summary(state: dict[str, Any]) -> Summary:
+    if "summary" not in state:
+        with serial_blas():
+            return summarise_rows(storage.load_model(state), None)
+    means, importances = state["summary"]
+    return Summary(Means(*means), importances)
+
+
+class ImportancesMixin:
+    _state: dict[str, Any]
+
+    @property
+    def feature_importances_(self) -> Array:
+        """One non-negative entry for each feature, summing to 1.
+
+        It is in proportion to the mean squared change in the raw prediction when the
+        feature takes its value from another training row.
+        """
+        check_is_fitted(self)
+        if "model" not in self._state:
+            raise AttributeError("Importances are known only once the fit has ended.")
+        return load_summary(self._state).importances.copy()

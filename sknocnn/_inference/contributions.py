@@ -1,0 +1,162 @@
+"""The raw prediction, split exactly among a row's patches and controls."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from .._data.checks import refuse_infinity
+from .._data.gaps import GapFiller
+from .._data.groups import Groups
+from .._data.layout import Layout
+from .._model.formula import Formula
+from .._typing import Array
+
+
+class Means(NamedTuple):
+    """Over the training rows."""
+
+    features: Array  # One for each of the layout's `linear_features`.
+    peaks: Array  # (n_kernels,): of each kernel's largest value.
+    patches: Array  # (n_patches, n_outputs): of the kernels' part; a bag's in all.
+
+
+class Parts(NamedTuple):
+    patches: Array  # (n_patches in the block, n_outputs)
+    controls: Array  # (n_rows, n_controls, n_outputs)
+
+
+@dataclass(frozen=True)
+class Attribution:
+    """With `padding`, a last patch counts even if only the linear term reads it."""
+
+    formula: Formula
+    means: Means
+    padding: bool
+
+    @property
+    def layout(self) -> Layout:
+        layout = self.formula.layout
+        is_same = layout.is_ragged or layout.padding == self.padding
+        return layout if is_same else replace(layout, padding=self.padding)
+
+    @property
+    def baseline(self) -> Array:
+        weights, means = self.formula.weights, self.means
+        pooled = means.peaks @ weights.max_weights + means.patches.sum(axis=0)
+        return weights.intercept + means.features @ weights.linear + pooled
+
+    def parts(self, X: Array) -> Parts:
+        """Of complete rows."""
+        own, layout = self.formula.layout, self.layout
+        hidden, groups = self.formula.hidden(X)
+        kernels = _kernel_parts(self.formula, hidden, groups, self.means.peaks)
+        if layout.is_ragged:
+            kernels -= self.means.patches / _each(groups, groups.lengths)[:, None]
+        else:
+            grid = kernels.reshape(len(X), *own.grid, -1)
+            grid -= self.means.patches.reshape(grid.shape[1:])
+            spare = [(0, a - b) for a, b in zip(layout.grid, own.grid, strict=True)]
+            kernels = np.pad(grid, [(0, 0), *spare, (0, 0)]).reshape(-1, grid.shape[3])
+        patches, controls = self._linear_parts(X)
+        return Parts(kernels + patches, controls)
+
+    def over_gaps(self, gaps: Callable[[], GapFiller], X: Array) -> Parts:
+        """The mean over the same completions of a row as its prediction takes."""
+        cells, steps = self.layout.cells(X)
+        refuse_infinity(cells)
+        with np.errstate(invalid="ignore"):
+            parts = self.parts(X)
+        has_gaps = steps.sum(np.isnan(cells).sum(axis=1, dtype=float)) > 0
+        if has_gaps.any():
+            draws = [self.parts(filled) for filled in gaps().draws(X[has_gaps])]
+            lines = _each(self.layout.groups(X), has_gaps)
+            parts.patches[lines] = np.mean([d.patches for d in draws], axis=0)
+            parts.controls[has_gaps] = np.mean([d.controls for d in draws], axis=0)
+        return parts
+
+    def _linear_parts(self, X: Array) -> Parts:
+        """A cell's share goes evenly to the patches that read it, or else to all."""
+        layout, linear = self.layout, self.formula.weights.linear
+        features = layout.linear_features(X) - self.means.features
+        index, groups = layout.linear_columns["controls"], layout.groups(X)
+        controls = features[:, index, None] * linear[index]
+        patches = np.zeros((len(_each(groups, 0)), linear.shape[1]))
+        if not linear.any():
+            return Parts(patches, controls)
+
+        cells, steps = layout.cells(X)
+        size, places = cells.shape[1], sources(layout, X)
+        n_readers = np.bincount(places[places >= 0], minlength=cells.size)
+        deviations = cells - self.means.features[:size]
+        deviations /= np.maximum(n_readers, 1).reshape(cells.shape)
+        for output, slopes in enumerate(linear.T):
+            if layout.is_ragged:
+                lengths = _each(steps, steps.lengths)[:, None]
+                slopes = slopes[:size] / lengths + slopes[size:-1]
+            patches[:, output] = np.append(deviations * slopes, 0)[places].sum(axis=1)
+        rest = features @ linear - controls.sum(axis=1) - groups.sum(patches.T).T
+        return Parts(patches + groups.spread(rest.T / groups.lengths).T, controls)
+
+
+def measure_means(formula: Formula, X: Array, shares: Array) -> Means:
+    """X is complete, and `shares` are its rows' weights, which sum to 1."""
+    layout, weights = formula.layout, formula.weights
+    features = shares @ layout.linear_features(X)
+    peaks = np.zeros(len(formula.coef))
+    patches = np.zeros((layout.n_patches, len(weights.intercept)))
+    if any(part.any() for part in weights[:3]):
+        hidden, groups = formula.hidden(X)
+        if weights.max_weights.any():
+            peaks = groups.max(hidden) @ shares
+        parts = _kernel_parts(formula, hidden, groups, peaks)
+        parts = groups.sum(parts.T).T if layout.is_ragged else parts
+        patches = (shares @ parts.reshape(len(X), -1)).reshape(patches.shape)
+    return Means(features, peaks, patches)
+
+
+def sources(layout: Layout, X: Array) -> Array:
+    """Each entry of each patch, as a place in the flattened cells; -1 is padding."""
+    cells = layout.cells(X)
+    numbers = np.arange(1.0, cells.values.size + 1).reshape(cells.values.shape)
+    numbered = layout.from_cells(cells._replace(values=numbers))
+    return layout.extract(numbered).values.astype(int) - 1
+
+
+def summed_parts(formula: Formula, hidden: Array, groups: Groups) -> Array:
+    """What each patch adds to the sums and means: (..., n_patches, n_outputs).
+
+    `hidden` is (..., n_kernels, n_patches), for all patches in the block.
+    """
+    by_position, by_mean = formula.weights[:2]
+    hidden = hidden.swapaxes(-1, -2)
+    if formula.layout.is_ragged:
+        lengths = _each(groups, groups.lengths)[:, None]
+        return hidden @ by_position[0] + hidden @ by_mean / lengths
+    *leading, n_lines, n_kernels = hidden.shape
+    by_row = hidden.reshape(*leading, groups.n_rows, len(by_position), n_kernels)
+    parts = (by_row.swapaxes(-2, -3) @ by_position).swapaxes(-2, -3)
+    return parts.reshape(*leading, n_lines, by_position.shape[2])
+
+
+def peak_shares(hidden: Array, groups: Groups) -> Array:
+    """1 where a kernel peaks in its row, shared among ties, and 0 elsewhere."""
+    is_peak = 1.0 * (hidden == groups.spread(groups.max(hidden)))
+    return is_peak / groups.spread(groups.sum(is_peak))
+
+
+def _kernel_parts(
+    formula: Formula, hidden: Array, groups: Groups, usual_peaks: Array
+) -> Array:
+    parts = summed_parts(formula, hidden, groups)
+    if formula.weights.max_weights.any():
+        # Only the excess is the patch's doing: a usual peak would occur anyway.
+        excess = peak_shares(hidden, groups) * (hidden - usual_peaks[:, None])
+        parts = parts + excess.T @ formula.weights.max_weights
+    return parts
+
+
+def _each(groups: Groups, values: Array | int) -> Array:
+    """Give each patch its row's value."""
+    return np.repeat(np.broadcast_to(values, groups.n_rows), groups.lengths)

@@ -1,0 +1,112 @@
+"""What inspection needs of the training rows: means, and the columns' importances."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._data.layout import Layout
+from .._data.sampling import Sample
+from .._model.formula import Formula
+from .._typing import Array
+from .contributions import Means, measure_means, peak_shares, summed_parts
+from .fitted import Model
+
+# The fewest and the most rows to read, and between those the most activations.
+_FOR_MEANS = 200, 5000, 2_000_000
+_FOR_IMPORTANCES = 50, 300, 500_000
+_BLOCK_ELEMENTS = 50_000
+_DRAWN_ROWS = 1000
+
+
+class Summary(NamedTuple):
+    means: Means
+    importances: Array  # One for each column of the layout's cells; they sum to 1.
+
+
+def summarise_rows(model: Model, sample: Sample | None) -> Summary:
+    """Without a sample, rows are drawn from the moments that the model holds."""
+    formula = model.formula
+    if sample is None:
+        X = _drawn_rows(model)
+        shares = np.full(len(X), 1 / len(X))
+    else:
+        X, shares = sample.block.X, sample.shares
+    n_patches = np.mean(formula.layout.groups(X[:100]).lengths)
+
+    def first(least: int, most: int, work: float) -> tuple[Array, Array]:
+        count = int(
+            np.clip(work // (n_patches * max(len(formula.coef), 1)), least, most)
+        )
+        return X[:count], shares[:count] / shares[:count].sum()
+
+    least, most, work = _FOR_IMPORTANCES
+    few = first(least, most, work / formula.layout.patch_size)
+    means = measure_means(formula, *first(*_FOR_MEANS))
+    return Summary(means, _importances(formula, *few))
+
+
+def _importances(formula: Formula, X: Array, shares: Array) -> Array:
+    """The mean squared change in the raw prediction, if a column is another row's."""
+    layout, linear = formula.layout, formula.weights.linear
+    cells = layout.cells(X)
+    values, size = cells.values.astype(float), cells.values.shape[1]
+    steps = np.roll(values, len(values) // 2, axis=0) - values
+    moves = layout.from_cells(cells._replace(values=steps))
+    changes = layout.linear_features(moves).T[:, :, None] * linear[:, None]
+    if layout.is_ragged:
+        changes = changes[:size] + changes[size:-1]
+    else:
+        shares = shares * np.roll(shares, len(shares) // 2)
+    if any(weights.any() for weights in formula.weights[:3]):
+        changes += _kernel_changes(formula, X, moves)
+    changes /= np.abs(changes).max() or 1  # The squares could overflow.
+    squares = np.einsum("cno,cno,n->c", changes, changes, shares)
+    return squares / squares.sum() if squares.sum() > 0 else np.full(size, 1 / size)
+
+
+def _kernel_changes(formula: Formula, X: Array, moves: Array) -> Array:
+    """Shaped (n_columns, n_rows, n_outputs). Each peak is held at its patch."""
+    layout, coef, by_peak = formula.layout, formula.coef, formula.weights.max_weights
+    patches, groups = layout.extract(X)
+    z = coef @ patches.T + formula.kernel_bias[:, None]
+    hidden, steps = formula.activation.function(z), layout.extract(moves).values.T
+    at_peak = peak_shares(hidden, groups) if by_peak.any() else None
+    # The last line takes the padding.
+    changes = np.zeros((len(layout.kinds) + 1, len(X), by_peak.shape[1]))
+    width = max(_BLOCK_ELEMENTS // z.size, 1)
+    for start in range(0, layout.patch_size, width):
+        part = slice(start, start + width)
+        moved = coef.T[part, :, None] * steps[part, None] + z
+        moved = formula.activation.function(moved) - hidden
+        parts = summed_parts(formula, moved, groups)
+        if at_peak is not None:
+            parts = parts + (moved * at_peak).swapaxes(1, 2) @ by_peak
+        if layout.is_ragged:
+            parts = groups.sum(parts.swapaxes(1, 2)).swapaxes(1, 2)
+        parts = parts.reshape(len(parts), len(X), layout.n_patches, -1)
+        np.add.at(changes, layout.entries.T[part], parts.swapaxes(1, 2))
+    return changes[:-1]
+
+
+def _drawn_rows(model: Model) -> Array:
+    frame, rng = model.network.frame, np.random.default_rng(0)
+    lines = model.gaps.moments.draw(_DRAWN_ROWS, rng)
+    if not frame.layout.is_ragged:
+        return lines
+    return _drawn_bags(frame.layout, lines, frame.columns.centre[-1], rng)
+
+
+def _drawn_bags(
+    layout: Layout, lines: Array, mean_length: float, rng: np.random.Generator
+) -> Array:
+    """A line holds a step, and then the mean of the other steps in its bag."""
+    steps, levels = np.split(lines, 2, axis=1)
+    deviations = steps - levels - (steps - levels).mean(axis=0)
+    levels = levels + steps.mean(axis=0) - levels.mean(axis=0)
+    levels = levels[: max(int(100 * len(lines) / mean_length), 20)]
+    lengths = np.maximum(mean_length + rng.random(len(levels)), layout.tile[1])
+    bags = (
+        level + deviations[rng.integers(len(lines), size=int(length))]
+        for level, length in zip(levels, lengths, strict=True)
+    )
+    return np.fromiter(bags, object, len(levels))

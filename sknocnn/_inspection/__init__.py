@@ -1,0 +1,1 @@
+"""From what users hold, such as Pipelines and labelled frames, to what is inspected."""
