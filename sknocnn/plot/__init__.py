@@ -3,6 +3,7 @@
 from ._diagnostics import ConvergenceDisplay, HessianSpectrumDisplay
 from ._kernels import KernelDisplay
 from ._positions import ContributionDisplay, OutputWeightsDisplay
+from ._response import ResponseDisplay
 
 __all__ = [
     "ContributionDisplay",
@@ -10,4 +11,5 @@ __all__ = [
     "HessianSpectrumDisplay",
     "KernelDisplay",
     "OutputWeightsDisplay",
+    "ResponseDisplay",
 ]

@@ -1,14 +1,21 @@
 """What the displays share."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis, YAxis
+from matplotlib.ticker import MaxNLocator
 
+from .._estimators.storage import load_model
+from .._inspection.subject import Subject
 from .._typing import Array
 
 DIVERGING = "RdBu_r"
+_MOST_TICKS = 12
+_NOTHING = 1e-6  # Of the variance of the kernels' shares.
 
 
 class Display:
@@ -43,7 +50,58 @@ class Display:
 
 
 def heat_map(ax: Axes, values: Array, label: str) -> None:
-    reach = np.abs(values).max() or 1
+    reach = np.abs(values).max(initial=0) or 1
     image = ax.imshow(values, cmap=DIVERGING, vmin=-reach, vmax=reach)
     ax.figure.colorbar(image, ax=ax, label=label)
     ax.locator_params(integer=True, min_n_ticks=1)
+
+
+def label_patches(axis: Axis, names: Sequence[str] | None, title: str) -> None:
+    """Put ticks on patches 0, 1, …, as many as their names leave room for."""
+    axis.set_label_text(title)
+    if names is None:
+        axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        return
+    room = _MOST_TICKS if isinstance(axis, YAxis) else 30 // (1 + max(map(len, names)))
+    step = -(-len(names) // np.clip(room, 2, _MOST_TICKS))
+    axis.set_ticks(range(0, len(names), step), names[::step])
+
+
+def active_kernels(subject: Subject) -> Array:
+    """The numbers of the kernels whose share of the prediction varies."""
+    model = load_model(subject.estimator._state)
+    variances = model.importance[model.order]
+    return np.flatnonzero(variances > _NOTHING * variances.sum())
+
+
+def say_no_kernels(ax: Axes) -> None:
+    ax.set_axis_off()
+    message = "No kernel contributes: the model is linear."
+    ax.text(0.5, 0.5, message, ha="center", va="center", transform=ax.transAxes)
+
+
+def class_index(subject: Subject, target: Any) -> int:
+    classes = list(getattr(subject.estimator, "classes_", ()))
+    if target not in classes:
+        known = f"one of {np.array(classes).tolist()}" if classes else "None"
+        raise ValueError(f"target must be {known} for this model, got {target!r}.")
+    return classes.index(target)
+
+
+def raw_scale(subject: Subject, target: Any = None) -> str:
+    """What the raw prediction is. Two classes have just one, that of the second."""
+    classes = list(getattr(subject.estimator, "classes_", ()))
+    if len(classes) == 2:
+        if target is not None and not class_index(subject, target):
+            raise ValueError(
+                f"With two classes, the display shows the log odds of {classes[1]}. "
+                "Leave target at None."
+            )
+        return f"log odds of {classes[1]}"
+    if target is not None:
+        class_index(subject, target)
+        return f"logit of {target}"
+    if len(classes):
+        return "logit"
+    is_log = subject.loss_name in ("poisson", "gamma")
+    return "log prediction" if is_log else "prediction"

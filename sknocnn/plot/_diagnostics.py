@@ -4,12 +4,14 @@ from typing import Any, Self
 
 import numpy as np
 from matplotlib.axes import Axes
-from sklearn.utils.validation import check_is_fitted
 
 from .._estimators.storage import load_model
 from .._inference.hessian import hessian_spectrum
+from .._inspection.subject import subject_of
 from .._typing import Array
 from ._base import Display
+
+_SQUARED = "half the mean squared error"
 
 
 class ConvergenceDisplay(Display):
@@ -19,6 +21,8 @@ class ConvergenceDisplay(Display):
     ----------
     loss_curve : list of float
         The losses.
+    loss_name : str, default="half the mean squared error"
+        The label of their axis.
 
     Attributes
     ----------
@@ -30,8 +34,8 @@ class ConvergenceDisplay(Display):
         Their figure.
     """
 
-    def __init__(self, loss_curve: list[float]) -> None:
-        self.loss_curve = loss_curve
+    def __init__(self, loss_curve: list[float], *, loss_name: str = _SQUARED) -> None:
+        self.loss_curve, self.loss_name = loss_curve, loss_name
 
     @classmethod
     def from_estimator(
@@ -41,8 +45,8 @@ class ConvergenceDisplay(Display):
 
         Parameters
         ----------
-        estimator : NonOverlappingCNNRegressor
-            The fitted model.
+        estimator : estimator
+            The fitted model, or a Pipeline that ends in it.
         ax : Axes, default=None
             Where to draw.
         **style : dict
@@ -53,30 +57,20 @@ class ConvergenceDisplay(Display):
         ConvergenceDisplay
             The display.
         """
-        check_is_fitted(estimator)
-        return cls(estimator.loss_curve_).plot(ax, **style)
+        subject = subject_of(estimator)
+        name = _SQUARED
+        if subject.loss_name != "squared_error":
+            name = f"half the mean deviance ({subject.loss_name.replace('_', ' ')})"
+        return cls(subject.estimator.loss_curve_, loss_name=name).plot(ax, **style)
 
     def plot(self, ax: Axes | None = None, **style: Any) -> Self:
-        """Draw the display.
-
-        Parameters
-        ----------
-        ax : Axes, default=None
-            Where to draw.
-        **style : dict
-            Passed to Matplotlib's `plot`.
-
-        Returns
-        -------
-        ConvergenceDisplay
-            This display.
-        """
+        """Draw the display, with `style` for Matplotlib's `plot`, and return it."""
         ax, losses = self._panel(ax), self.loss_curve
         style = {"marker": "o" if len(losses) < 50 else "", **style}
         (self.line_,) = ax.plot(range(1, len(losses) + 1), losses, **style)
-        if max(losses) > 0:
+        if max(losses, default=0) > 0:
             ax.set_yscale("log", nonpositive="mask")
-        ax.set(xlabel="step", ylabel="half the mean squared error")
+        ax.set(xlabel="step", ylabel=self.loss_name)
         ax.locator_params(axis="x", integer=True)
         return self
 
@@ -108,8 +102,8 @@ class HessianSpectrumDisplay(Display):
 
         Parameters
         ----------
-        estimator : NonOverlappingCNNRegressor
-            A model fitted with `compute_hessian=True`.
+        estimator : estimator
+            A model fitted with `compute_hessian=True`, or a Pipeline that ends in it.
         ax : Axes, default=None
             Where to draw.
 
@@ -118,27 +112,18 @@ class HessianSpectrumDisplay(Display):
         HessianSpectrumDisplay
             The display.
         """
-        check_is_fitted(estimator)
-        model = load_model(estimator._state)
+        model = load_model(subject_of(estimator).estimator._state)
+        if not model.network.n_kernels:
+            raise ValueError("There is no Hessian to show: the model has no kernels.")
         if model.hessian is None:
             raise ValueError(
-                "There is no Hessian to show: fit with compute_hessian=True."
+                "There is no Hessian to show: fit with compute_hessian=True, and a "
+                "loss other than the quantile loss."
             )
         return cls(hessian_spectrum(model)).plot(ax)
 
     def plot(self, ax: Axes | None = None) -> Self:
-        """Draw the display.
-
-        Parameters
-        ----------
-        ax : Axes, default=None
-            Where to draw.
-
-        Returns
-        -------
-        HessianSpectrumDisplay
-            This display.
-        """
+        """Draw the display on `ax`, or in a new figure, and return it."""
         ax, values = self._panel(ax), self.eigenvalues
         rounding = 1e-14 * np.abs(values).max() + 1e-300
         for label, marker, colour, shown in (

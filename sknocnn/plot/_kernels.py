@@ -5,12 +5,14 @@ from typing import Any, Self
 import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import check_is_fitted
 
-from .._estimators.storage import load_layout
+from .._estimators.storage import load_model
+from .._inspection.subject import subject_of
 from .._typing import Array
 from ..metrics import match_kernels
-from ._base import DIVERGING, Display
+from ._base import DIVERGING, Display, active_kernels, say_no_kernels
+
+_MOST_NAMES = 16
 
 
 class KernelDisplay(Display):
@@ -19,6 +21,9 @@ class KernelDisplay(Display):
     A 1-D kernel is drawn with 95% intervals, and with a hollow marker where the data
     do not identify the entry. A 2-D kernel is an image, its channels side by side,
     above an image of its standard errors that is grey where they are infinite.
+
+    Spare kernels share their work, so that none is determined alone. To read such a
+    model, use :class:`ResponseDisplay`.
 
     Parameters
     ----------
@@ -30,6 +35,10 @@ class KernelDisplay(Display):
         Draws the kernels as images. Entries past it, the covariates, are left out.
     entry_names : list of str, default=None
         Labels for the entries of a 1-D kernel.
+    indices : ndarray of shape (n_kernels,), default=None
+        The number of each kernel in the model.
+    unit : str, default="weight"
+        The label of the weights' axis.
 
     Attributes
     ----------
@@ -49,9 +58,13 @@ class KernelDisplay(Display):
         true_coef: Array | None = None,
         image_shape: tuple[int, int, int] | None = None,
         entry_names: list[str] | None = None,
+        indices: Array | None = None,
+        unit: str = "weight",
     ) -> None:
         self.coef, self.coef_std, self.true_coef = coef, coef_std, true_coef
         self.image_shape, self.entry_names = image_shape, entry_names
+        self.indices = np.arange(len(coef)) if indices is None else indices
+        self.unit = unit
 
     @classmethod
     def from_estimator(
@@ -60,18 +73,21 @@ class KernelDisplay(Display):
         *,
         true_coef: ArrayLike | None = None,
         entry_names: list[str] | None = None,
+        standardize: bool = False,
         ax: Any = None,
     ) -> Self:
-        """Plot the kernels of a fitted estimator.
+        """Plot the kernels of a fitted estimator, if they contribute to it.
 
         Parameters
         ----------
-        estimator : NonOverlappingCNNRegressor
-            The fitted model.
+        estimator : estimator
+            The fitted model, or a Pipeline that ends in it.
         true_coef : array-like of shape (n_true, patch_size), default=None
             The true kernels, in any order.
         entry_names : list of str, default=None
-            Labels for the entries of a 1-D kernel.
+            Labels for the entries of a 1-D kernel; by default, from the columns' names.
+        standardize : bool, default=False
+            Whether to show weights per standard deviation of each entry in training.
         ax : Axes or array of Axes, default=None
             Where to draw. One Axes is divided into panels.
 
@@ -80,35 +96,43 @@ class KernelDisplay(Display):
         KernelDisplay
             The display.
         """
-        check_is_fitted(estimator)
-        coef, layout, matched = estimator.coef_, load_layout(estimator._state), None
-        if true_coef is not None:
+        subject = subject_of(estimator)
+        estimator, names, kept = (
+            subject.estimator,
+            subject.names(),
+            active_kernels(subject),
+        )
+        coef, layout, matched = estimator.coef_[kept], names.layout, None
+        spreads: Array | float = 1.0
+        if standardize:
+            loadings = load_model(estimator._state).network.frame.loadings
+            spreads = np.linalg.norm(loadings, axis=0)
+        if true_coef is not None and len(kept):
             truth = np.asarray(true_coef, dtype=float)
             index, _ = match_kernels(truth, coef)
             matched = np.full_like(coef, np.nan)
-            matched[index[index < len(coef)]] = truth[index < len(coef)]
-        is_image = min(layout.tile) > 1
+            matched[index[index < len(coef)]] = truth[index < len(coef)] * spreads
+        entry_names = names.entries if entry_names is None else entry_names
+        is_image = min(layout.tile) > 1 and names.entries is None
+        errors = estimator.coef_std_[kept]
         return cls(
-            coef,
-            estimator.coef_std_,
+            coef * spreads,
+            errors * np.where(np.isinf(errors), 1, spreads),
             true_coef=matched,
             image_shape=(*layout.tile, layout.image[2]) if is_image else None,
             entry_names=entry_names,
+            indices=kept,
+            unit="weight per standard deviation" if standardize else "weight",
         ).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
-        """Draw the display.
-
-        Parameters
-        ----------
-        ax : Axes or array of Axes, default=None
-            Where to draw. One Axes is divided into panels.
-
-        Returns
-        -------
-        KernelDisplay
-            This display.
-        """
+        """Draw the display on `ax`, or in a new figure, and return it."""
+        if not len(self.coef):
+            panels = self._grid(ax, (1, max(np.size(ax), 1)), (5, 1))
+            for panel in panels.flat:
+                panel.set_axis_off()
+            say_no_kernels(panels[0, 0])
+            return self
         if self.image_shape is not None:
             self._images(ax, self.image_shape)
             return self
@@ -122,7 +146,7 @@ class KernelDisplay(Display):
             self._profile(panel, index)
         for panel in panels[count:]:
             panel.set_axis_off()
-        panels[0].set_ylabel("weight")
+        panels[0].set_ylabel(self.unit)
         keys: dict[str, Any] = {}
         for panel in panels[:count]:
             handles, labels = panel.get_legend_handles_labels()
@@ -143,12 +167,15 @@ class KernelDisplay(Display):
             panel.plot(*free, "o", color="0.4", mfc="none", label="not identified")
         if self.true_coef is not None:
             panel.plot(self.true_coef[index], "x", color="C3", ms=8, label="truth")
-        panel.set_title(f"kernel {index}")
+        panel.set_title(f"kernel {self.indices[index]}")
         if self.entry_names is None:
             panel.set_xlabel("entry of the patch")
             panel.locator_params(axis="x", integer=True)
         else:
-            panel.set_xticks(entries, self.entry_names, rotation=40, ha="right")
+            shown = slice(None, None, -(-len(entries) // _MOST_NAMES))
+            names = self.entry_names[shown]
+            panel.set_xticks(entries[shown], names, rotation=40, ha="right")
+            panel.set_xlim(-0.5, len(entries) - 0.5)
 
     def _images(self, ax: Any, shape: tuple[int, int, int]) -> None:
         height, width, channels = shape
@@ -182,5 +209,5 @@ class KernelDisplay(Display):
                 )
             row[0].set_ylabel(name)
             self.figure_.colorbar(image, ax=row, shrink=0.8, aspect=10)
-        for index, panel in enumerate(panels[0]):
+        for index, panel in zip(self.indices, panels[0], strict=True):
             panel.set_title(f"kernel {index}")
