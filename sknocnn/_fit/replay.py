@@ -9,19 +9,19 @@ from .._data.gaussian import Gaussian
 from .._data.groups import UnequalGroups
 from .._data.layout import Patches
 from .._data.rows import ArrayRows, Block, unlabelled
-from .._data.sampling import Sample
 from .._inference.fitted import Model
 from .._model.losses import Spread
 from .._typing import Array
 
-_MOMENT_ROWS = 400
+MOMENT_ROWS = 300  # Fewer are repeated, or their correlations would be dropped.
 _MOST_FACTORS = 48
 
 
 def replayed(model: Model, n_rows: int, rng: np.random.Generator) -> Array:
     frame, layout = model.network.frame, model.gaps.layout
+    low, high = model.survey.low, model.survey.high
     if not layout.is_ragged:
-        return model.gaps.moments.draw(n_rows, rng)
+        return np.fmin(np.fmax(model.gaps.moments.draw(n_rows, rng), low), high)
     lengths = frame.mean_gain / frame.sum_gain * rng.uniform(0.2, 1.8, n_rows)
     bags = UnequalGroups(np.maximum(lengths.round(), layout.tile[1]).astype(int))
     lines = model.gaps.moments.draw(int(bags.lengths.sum()), rng)
@@ -33,7 +33,7 @@ def replayed(model: Model, n_rows: int, rng: np.random.Generator) -> Array:
         / (own.var(axis=0) + 1e-300)
     )
     own[:, layout.image[2] :] = 0  # Covariates and controls are constant in a bag.
-    return layout.from_cells(Patches(shared + own, bags))
+    return layout.from_cells(Patches(np.fmin(np.fmax(shared + own, low), high), bags))
 
 
 def expected(model: Model, user_raw: Array) -> Array:
@@ -58,11 +58,11 @@ def labelled(model: Model, X: Array, rng: np.random.Generator) -> Block:
     return Block(X, y, np.full(len(X), model.survey.tally.weight / len(X)))
 
 
-def with_moments(gaps: GapFiller, sample: Sample, share: float) -> GapFiller:
-    """The moments once rows like `sample` have come, with this share of the weight."""
-    index = np.resize(np.arange(len(sample)), _MOMENT_ROWS)
-    shares = sample.shares[index] / np.bincount(index)[index]
-    new = learn_gaps(sample.block.X[index], shares, gaps.layout).moments
+def with_moments(gaps: GapFiller, block: Block, share: float) -> GapFiller:
+    """The moments once rows like these have come, with this share of the weight."""
+    index = np.resize(np.arange(len(block.y)), max(len(block.y), MOMENT_ROWS))
+    shares = block.weights()[index] / np.bincount(index)[index]
+    new = learn_gaps(block.X[index], shares / shares.sum(), gaps.layout).moments
     return replace(gaps, moments=_mixture(gaps.moments, new, share))
 
 

@@ -25,7 +25,7 @@ from .replay import expected, replayed
 _PROBES = 32
 _MOST_COLUMNS = 256  # Beyond it, only a network with a linear term pays for them.
 _LEAST_ROWS, _ROWS_A_FEATURE = 600, 4
-_RIDGE = 1e-4  # Where the synthetic rows barely vary beside the true, they do not judge.
+_RIDGE = 1e-6  # Where the synthetic rows barely vary beside the true, they do not judge.
 
 
 class Sketch(NamedTuple):
@@ -179,17 +179,22 @@ class SketchedPast:
 
 
 def sketched_past(
-    model: Model, sketch: Sketch | None, rng: np.random.Generator
+    model: Model, sketch: Sketch | None, real: Array, rng: np.random.Generator
 ) -> SketchedPast:
-    """Without a sketch, the model's own curvature stands for its first features."""
+    """Without a sketch, the model's own curvature stands for its first features.
+
+    The `real` rows of a new batch join the synthetic ones. Else a network could fit
+    them by a change that no synthetic row shows, and the past would not object.
+    """
     network, loss, size = model.network, model.loss, len(model.network.parameters)
     n_features = size + _PROBES + min(len(network.frame.columns.index), _MOST_COLUMNS)
     n_features = n_features if sketch is None else len(sketch.gram)
-    X = replayed(model, max(_LEAST_ROWS, _ROWS_A_FEATURE * n_features), rng)
+    count = max(_LEAST_ROWS, _ROWS_A_FEATURE * n_features)
+    X = np.concatenate([replayed(model, count, rng), real[: count // 2]])
     lines = features(network, Batch(network.frame, X))
     if sketch is None:
         gradient = np.zeros((lines.shape[1], network.n_outputs))
-        sketch = Sketch(lines.T @ lines / len(X), gradient)
+        sketch = Sketch(lines[:count].T @ lines[:count] / count, gradient)
         if _has_even_fisher(loss) and size:
             gram = model.local.curvature.dense() / loss.fisher(X, X)[0, 0, 0]
             ridge = model.penalty.strengths / model.n_independent

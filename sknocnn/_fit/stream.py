@@ -20,7 +20,7 @@ from .._model.losses import Loss
 from .._optim.penalty import identification
 from .arena import EXACT
 from .fit import Fit, fit_rows
-from .replay import labelled, replayed, with_moments
+from .replay import MOMENT_ROWS, labelled, replayed, with_moments
 from .settings import Monitor, Settings
 from .sketch import Sketch, SketchedPast, sketched_past, take_sketch
 from .update import Arrival, past_from, quadratic_past, updated
@@ -54,8 +54,11 @@ def begin(
     if len(fit.sample) < enough and n_rows < _MOST_KEPT * enough:
         kept = _collected(rows)
         return fit, Memory(kept, None, _YOUNG_GROWTH * len(kept.y), _loss(model))
-    new = _arrival(model, rows, settings, seed)
-    sketch = new and take_sketch(model.network, new.source(model))
+    sketch = None
+    if new := _arrival(model, rows, settings, seed):
+        sketch = take_sketch(model.network, new.source(model))
+        gaps = with_moments(model.gaps, _spaced(new), 0.5)
+        fit = replace(fit, model=replace(model, gaps=gaps))
     return fit, Memory(None, sketch, _OLD_GROWTH * n_rows, _loss(model))
 
 
@@ -110,7 +113,7 @@ def _with_summary(
     if sketch is None and _is_identified(past):
         found = updated(fit, quadratic_past(fit.model), new, settings, monitor)
     if found is None or not _is_calm(past, found.model, memory):
-        sketched = sketched_past(fit.model, sketch, rng)
+        sketched = sketched_past(fit.model, sketch, _flat(new.sample.block).X, rng)
         found = updated(fit, past_from(sketched, fit.model), new, settings, monitor)
         is_due = memory.kept is None and tally.n_rows >= memory.due
         is_wanted = is_due or _is_surprised(past, found.model, memory)
@@ -124,7 +127,7 @@ def _with_summary(
             own = take_sketch(model.network, new.source(model))
             sketch = sketched.carried(model.network, model.loss).mixed(own, share)
 
-    model = replace(found.model, gaps=with_moments(past.gaps, new.sample, share))
+    model = replace(found.model, gaps=with_moments(past.gaps, _spaced(new), share))
     least = min(memory.searched_loss, _loss(model))
     return replace(found, model=model), replace(
         memory, sketch=sketch, searched_loss=least
@@ -266,6 +269,15 @@ def _collected(rows: Training) -> Block:
     if block.X.dtype != object:
         return block
     return block._replace(X=np.fromiter((bag.copy() for bag in block.X), object))
+
+
+def _spaced(new: Arrival) -> Block:
+    """A few rows, among which a much repeated one has its share, unlike in a sample."""
+    if new.sample.is_whole:
+        return new.sample.block
+    step = new.survey.tally.n_rows // MOMENT_ROWS
+    parts = new.rows.strided(0, step).reduce(_listed)
+    return join(*parts[0]) if parts else new.sample.block
 
 
 def _listed(block: Block) -> tuple[list[Block]]:
