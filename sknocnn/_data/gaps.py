@@ -11,12 +11,14 @@ from scipy import special
 
 from .._typing import Array
 from .gaussian import Gaussian, summarise
+from .groups import EqualGroups, Groups
 from .layout import Layout, Patches
 from .rows import Block
 from .survey import by_kind
 
 N_DRAWS = 32
 _ROUNDS = 8
+_SHUFFLES = 256
 _ELEMENTS = 2_000_000  # Conditioning holds a few matrices for each line.
 
 
@@ -33,6 +35,21 @@ class GapFiller:
         (filled,) = self._filled(cells, np.zeros((1, 1, self._n_noises)))
         return block._replace(X=filled)
 
+    def drawn(self, X: Array) -> Array:
+        """One of the `draws` for each row, picked by the row's own values."""
+        cells, groups = self.layout.cells(X)
+        moments = self.moments.leading(cells.shape[1])
+        scores = np.nan_to_num(cells - moments.mean) / np.sqrt(
+            moments.variance + 1e-300
+        )
+        keys = groups.sum(np.sin(scores @ np.sqrt(np.arange(cells.shape[1]) + 2e3)))
+        picks = np.floor(100 * keys + np.sqrt(0.5)) % N_DRAWS
+        draws = self.draws(X)
+        result = next(draws)
+        for index, draw in enumerate(draws, 1):
+            result[picks == index] = draw[picks == index]
+        return result
+
     def draws(self, X: Array) -> Iterator[Array]:
         """Likely completions of X. A row's never depend on the rows beside it."""
         half = special.ndtri(0.5 + (np.arange(N_DRAWS // 2) + 0.5) / N_DRAWS)
@@ -46,13 +63,17 @@ class GapFiller:
         return sum(self.moments.factors.shape)
 
     def _filled(self, cells: Patches, noises: Array) -> Iterator[Array]:
-        lines = _lines(self.layout, cells)
+        layout, lines = self.layout, _lines(self.layout, cells)
         gaps, values = _gap_values(self.moments, lines, noises)
-        for draw in values:
-            filled = lines.copy()
-            filled[gaps] = draw
-            own = filled[:, : cells.values.shape[1]]
-            yield self.layout.from_cells(cells._replace(values=own))
+        if layout.is_ragged and len(noises) > 1:
+            values = _decorrelated(values, gaps, cells, layout)
+        own = lines[:, : cells.values.shape[1]]
+        is_own = gaps[1] < own.shape[1]
+        for draw in values[:, is_own]:
+            filled = own.copy()
+            filled[gaps[0][is_own], gaps[1][is_own]] = draw
+            _share_extras(layout, filled, cells.groups, np.isnan(own))
+            yield layout.from_cells(cells._replace(values=filled))
 
 
 def learn_gaps(X: Array, shares: Array, layout: Layout) -> GapFiller:
@@ -75,7 +96,8 @@ def learn_gaps(X: Array, shares: Array, layout: Layout) -> GapFiller:
 
 
 def _lines(layout: Layout, cells: Patches) -> Array:
-    steps, bags = cells.values.astype(float), cells.groups
+    steps, bags = np.array(cells.values, float, order="C"), cells.groups
+    _share_extras(layout, steps, bags, np.isnan(steps))
     if not layout.is_ragged:
         return steps
     seen, known = 1.0 * ~np.isnan(steps.T), np.nan_to_num(steps.T)
@@ -84,6 +106,38 @@ def _lines(layout: Layout, cells: Patches) -> Array:
     if seen.all():  # Nothing to fill, so a lone step need not make a gap.
         return np.hstack([steps, np.where(n_others > 0, others, known).T])
     return np.hstack([steps, np.where(n_others > 0, others, np.nan).T])
+
+
+def _share_extras(layout: Layout, cells: Array, bags: Groups, where: Array) -> None:
+    """A covariate or control holds for a whole row: it takes its mean, `where`."""
+    if layout.is_table or not layout.n_extras:
+        return
+    extras, where = (
+        array.reshape(-1, layout.image[2] + layout.n_extras)[:, layout.image[2] :].T
+        for array in (cells, where)
+    )
+    n_steps = extras.shape[1] // len(cells)
+    rows = bags if layout.is_ragged else EqualGroups(len(cells), n_steps)
+    counts = rows.sum(1.0 * ~np.isnan(extras))
+    means = rows.sum(np.nan_to_num(extras)) / np.where(counts > 0, counts, np.nan)
+    np.copyto(extras, rows.spread(means), where=where)
+
+
+def _decorrelated(
+    values: Array, gaps: tuple[Array, ...], cells: Patches, layout: Layout
+) -> Array:
+    """Each incomplete step of a bag takes the draws in an order of its own.
+
+    That order follows the step's rank by value, so that the bag's order is immaterial.
+    """
+    steps, step_of_gap = np.unique(gaps[0], return_inverse=True)
+    bags = np.searchsorted(np.cumsum(cells.groups.lengths), steps, side="right")
+    channels = cells.values[steps, : layout.image[2]]
+    order = np.lexsort((*np.nan_to_num(channels, nan=np.inf).T, bags))
+    ranks = np.argsort(order) - np.searchsorted(bags, bags)
+    ranks = np.where(gaps[1] < layout.image[2], ranks[step_of_gap], 0)
+    shuffles = np.random.default_rng(0).random((_SHUFFLES, len(values))).argsort()
+    return np.take_along_axis(values, shuffles[ranks % _SHUFFLES].T, axis=0)
 
 
 def _typical(lines: Array, is_gap: Array, layout: Layout) -> Array:
@@ -112,7 +166,12 @@ def _gap_values(
     for part in np.array_split(incomplete, n_parts):
         scores, root = moments.conditioned(lines[part])
         noise = noises[:, part].swapaxes(0, 1)
-        shared = (scores[:, None] + noise[..., :rank] @ root) @ moments.factors
-        own = noise[..., rank:] * np.sqrt(moments.own_variance)
-        values.append((moments.mean + shared + own).swapaxes(0, 1)[:, is_gap[part]])
+        where = is_gap[part]
+        deviations = noise[..., :rank] @ root @ moments.factors
+        deviations += noise[..., rank:] * np.sqrt(moments.own_variance)
+        deviations = deviations.swapaxes(0, 1)[:, where]
+        if len(noises) > 1:  # So few draws would miss each gap's variance by a third.
+            wanted = ((root @ moments.factors) ** 2).sum(axis=1) + moments.own_variance
+            deviations *= np.sqrt(wanted[where] / (deviations.var(axis=0) + 1e-300))
+        values.append((moments.mean + scores @ moments.factors)[where] + deviations)
     return np.nonzero(is_gap), np.hstack(values)

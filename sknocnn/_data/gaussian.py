@@ -7,9 +7,8 @@ import numpy as np
 from .._typing import Array
 
 _MOST_FACTORS = 48
-_LINES_A_FACTOR = (
-    6  # With fewer, the factors would be noise, and would give lines away.
-)
+# With fewer, the factors would be noise, and would give lines away.
+_LINES_A_FACTOR = 6
 _SPARE_PROBES = 8
 _LEAST_OWN_SHARE = 1e-10
 
@@ -49,7 +48,10 @@ class Gaussian(NamedTuple):
         information = weighted @ self.factors.T + np.eye(len(self.factors))
         root = np.linalg.inv(np.linalg.cholesky(information))
         deviations = np.where(is_seen, lines - self.mean, 0)
-        scores = root.swapaxes(1, 2) @ (root @ (weighted @ deviations[:, :, None]))
+        scores = np.zeros((len(lines), len(self.factors), 1))
+        for _ in range(2):  # The second wins back the digits that the first loses.
+            left = deviations[:, :, None] - self.factors.T @ scores
+            scores += root.swapaxes(1, 2) @ (root @ (weighted @ left - scores))
         return scores[:, :, 0], root
 
 
@@ -65,13 +67,17 @@ def summarise(lines: Array, shares: Array, n_lines: float | None = None) -> Gaus
 
     rank = min(_MOST_FACTORS, int((n_lines or len(lines)) // _LINES_A_FACTOR))
     values, axes = _leading_axes(deviations, rank)
-    factors = (axes * np.sqrt(np.maximum(values, 0))).T
+    # What the axes leave out is present along them too (Tipping and Bishop, 1999).
+    # Otherwise the few directions that are dropped would pass for exact constraints.
+    n_varying = np.count_nonzero(spread)
+    left_out = max(n_varying - values.sum(), 0) / max(n_varying - len(values), 1)
+    factors = (axes * np.sqrt(np.maximum(values - left_out, 0))).T
     own = np.maximum(1 - np.einsum("qd,qd->d", factors, factors), _LEAST_OWN_SHARE)
     return Gaussian(lines[0] + shift, factors * spread, own * spread**2)
 
 
 def _leading_axes(deviations: Array, rank: int) -> tuple[Array, Array]:
-    """Of deviations.T @ deviations; where it is wide, by a step of subspace iteration."""
+    """Of deviations.T @ deviations; if it is wide, by a step of subspace iteration."""
     size, width = deviations.shape[1], rank + _SPARE_PROBES
     if size > 2 * width:
         probes = np.random.default_rng(0).standard_normal((size, width))
