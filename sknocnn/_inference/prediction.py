@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -24,21 +24,22 @@ def over_gaps(
     layout: Layout,
     gaps: Callable[[], GapFiller],
     X: Array,
+    average: Callable[[Array], Array] = partial(np.mean, axis=0),
 ) -> tuple[Array, Array]:
-    """The mean and variance of a function of rows, over what their gaps may hold."""
+    """The average and variance of a function of rows, over what their gaps may hold."""
     cells, groups = layout.cells(X)
     with np.errstate(invalid="ignore", over="ignore"):
         # One product finds both NaN and infinity.
         is_odd = ~np.isfinite(cells @ np.zeros(cells.shape[1], cells.dtype))
         if not is_odd.any():
             values = function(X)
-            return values, np.broadcast_to(0.0, values.shape)
+            return values, np.zeros(values.shape)
         refuse_infinity(cells[is_odd])
         values = function(X)
     incomplete = np.flatnonzero(groups.sum(1.0 * is_odd))
     draws = np.array([function(filled) for filled in gaps().draws(X[incomplete])])
     variances = np.zeros_like(values)
-    values[incomplete], variances[incomplete] = draws.mean(axis=0), draws.var(axis=0)
+    values[incomplete], variances[incomplete] = average(draws), draws.var(axis=0)
     return values, variances
 
 
@@ -55,7 +56,12 @@ class Predictor:
         return self.formula.width
 
     def raw(self, X: Array) -> Array:
-        return over_gaps(self.formula.raw, self.formula.layout, self.gaps, X)[0]
+        return self.raw_and_variance(X)[0]
+
+    def raw_and_variance(self, X: Array) -> tuple[Array, Array]:
+        """With gaps, it is the link of the mean prediction, and has a variance."""
+        formula = self.formula
+        return over_gaps(formula.raw, formula.layout, self.gaps, X, self.loss.averaged)
 
     def mean(self, X: Array) -> Array:
         """The inverse link of the raw prediction."""
@@ -66,9 +72,19 @@ class Predictor:
             shares = self.formula.kernel_shares(X)
             if with_linear:
                 shares = np.concatenate([shares, self.formula.linear_share(X)[None]])
-            return shares.transpose(1, 2, 0).reshape(len(X), -1)
+            return shares.transpose(1, 2, 0)
 
-        return over_gaps(of_complete, self.formula.layout, self.gaps, X)[0]
+        layout = self.formula.layout
+        shares, _ = over_gaps(of_complete, layout, self.gaps, X, self._averaged_shares)
+        return shares.reshape(len(X), -1)
+
+    def _averaged_shares(self, draws: Array) -> Array:
+        """What the link adds to their mean is split as their variance is."""
+        raws = draws.sum(axis=-1) + self.formula.weights.intercept
+        excess = self.loss.averaged(raws) - raws.mean(axis=0)
+        variances = draws.var(axis=0).sum(axis=1, keepdims=True)
+        parts = variances / (variances.sum(axis=-1, keepdims=True) + 1e-300)
+        return draws.mean(axis=0) + excess[..., None] * parts
 
 
 @dataclass(frozen=True)
@@ -84,12 +100,8 @@ class Uncertainty:
 
     def mean_and_std(self, X: Array) -> Array:
         """Two columns; the second is the standard deviation of a new observation."""
-        formula, loss, gaps = (
-            self.predictor.formula,
-            self.model.loss,
-            self.predictor.gaps,
-        )
-        raw, from_gaps = over_gaps(formula.raw, formula.layout, gaps, X)
+        loss = self.model.loss
+        raw, from_gaps = self.predictor.raw_and_variance(X)
         spread = self.spread(self.model.gaps(unlabelled(X)).X, from_gaps[:, 0])
         mean = loss.inverse_link(raw)[:, 0]
         return np.column_stack([mean, loss.std(mean, spread)])
@@ -120,7 +132,7 @@ class Uncertainty:
         return Spread(variance, self.noise)
 
     def _beyond_the_data(self, X: Array) -> Array | float:
-        """Past the range of a feature, a fitted curve may as well keep a typical slope.
+        """Past a feature's range, a fitted curve may as well keep a typical slope.
 
         A teacher's own network is taken at its word.
         """

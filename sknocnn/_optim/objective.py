@@ -174,7 +174,7 @@ def mean_local(loss: Loss, *sums: Any) -> Local:
     value, squares, fisher, gradient, curvature = sums
     if loss.has_dispersion:
         return Local(value, gradient, curvature, squares / (fisher or 1e-300))
-    return Local(value, gradient, curvature, 2 * value, known_noise=1.0)
+    return Local(value, gradient, curvature, 2 * value, loss.known_dispersion)
 
 
 def weighted_jacobian(jacobian: Array, weights: Array) -> Array:

@@ -47,6 +47,16 @@ class Loss(ABC):
         """Converts a deviance to the user's units."""
         return self.scale**2
 
+    @property
+    def known_dispersion(self) -> float:
+        """For a loss that has none to estimate."""
+        return 1.0
+
+    @property
+    def has_exposures(self) -> bool:
+        """Whether a weight is an exposure, and so never a count of observations."""
+        return False
+
     def check(self, low: float, high: float) -> None:  # noqa: B027
         """Refuse a y with this range, if the loss cannot take it."""
 
@@ -76,6 +86,14 @@ class Loss(ABC):
     def inverse_link(self, user_raw: Array) -> Array:
         return user_raw
 
+    def averaged(self, user_raws: Array) -> Array:
+        """The raw prediction whose inverse link is the mean of those of a stack."""
+        return user_raws.mean(axis=0)
+
+    def carried(self, y: Array, source: Array, destination: Array) -> Array:
+        """The user's y, had the same noise met another raw prediction."""
+        return y + (destination - source)
+
     def within_range(self, y: Array) -> Array:
         """The nearest of the user's targets that the loss can take."""
         return y
@@ -100,7 +118,7 @@ class Loss(ABC):
         return 0.0
 
     def pearson(self, raw: Array, y: Array) -> tuple[Array, Array]:
-        """Each row's squared error in units of the dispersion, and whether it counts."""
+        """Each row's squared error, and what a dispersion of 1 would make it."""
         squares = self.gradient(raw, y)[:, 0] ** 2
         return squares, np.broadcast_to(self.fisher(raw, y)[:, 0, 0], squares.shape)
 

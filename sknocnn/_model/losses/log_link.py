@@ -28,6 +28,12 @@ class _LogLink(Loss):
     def inverse_link(self, user_raw: Array) -> Array:
         return np.exp(user_raw)
 
+    def averaged(self, user_raws: Array) -> Array:
+        return special.logsumexp(user_raws, axis=0) - np.log(len(user_raws))
+
+    def carried(self, y: Array, source: Array, destination: Array) -> Array:
+        return y * np.exp(destination - source)
+
     def _mean(self, raw: Array) -> Array:
         return np.exp(np.clip(self.scale * raw, -_LARGEST_EXPONENT, _LARGEST_EXPONENT))
 
@@ -44,6 +50,10 @@ class Poisson(_LogLink):
     @property
     def unit(self) -> float:
         return self.scale**2 * float(np.exp(self.offset))
+
+    @property
+    def has_exposures(self) -> bool:
+        return not self.is_count
 
     def check(self, low: float, high: float) -> None:
         if low < 0:

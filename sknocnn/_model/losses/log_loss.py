@@ -19,6 +19,7 @@ class LogLoss(Loss):
     """
 
     n_classes: int = 2
+    weight: float = 1.0  # Σw² / Σw of the class weights: the loss's own dispersion.
     name = "log_loss"
     has_dispersion = False
 
@@ -29,13 +30,20 @@ class LogLoss(Loss):
         return linalg.helmert(self.n_classes)
 
     @property
+    def known_dispersion(self) -> float:
+        return self.weight
+
+    @property
     def _to_logits(self) -> Array:
         return np.array([[-0.5, 0.5]]) if self.n_classes == 2 else self.contrasts
 
     def null_fit(self, y: Array, shares: Array, y_range: float) -> Self:
         # Half a row of each class keeps one that is absent finite.
         logits = np.log(shares @ y + 0.5 * (shares @ y).sum() / len(y))
-        return replace(self, offset=logits @ np.linalg.pinv(self._to_logits))
+        weights = y.sum(axis=1)
+        weight = shares @ weights**2 / (shares @ weights) if weights.any() else 1
+        offset = logits @ np.linalg.pinv(self._to_logits)
+        return replace(self, offset=offset, weight=float(weight))
 
     def standardise(self, y: Array) -> Array:
         return y
@@ -61,6 +69,13 @@ class LogLoss(Loss):
     def inverse_link(self, user_raw: Array) -> Array:
         logits = user_raw @ self._to_logits if self.n_classes == 2 else user_raw
         return special.softmax(logits, axis=1)
+
+    def averaged(self, user_raws: Array) -> Array:
+        logits = user_raws @ self._to_logits if self.n_classes == 2 else user_raws
+        logits = special.logsumexp(special.log_softmax(logits, axis=2), axis=0)
+        if self.n_classes == 2:
+            return np.diff(logits)
+        return logits - logits.mean(axis=1, keepdims=True)
 
     def within_range(self, y: Array) -> Array:
         return np.maximum(y, 0)
