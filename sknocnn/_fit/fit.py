@@ -16,6 +16,7 @@ from .._typing import Array
 from ..metrics import match_kernels
 from .arena import Arena, Candidate
 from .baseline import linear_models
+from .completion import completion
 from .finish import finish, precision, with_what_all_rows_show
 from .kernel_count import count_kernels, without_spare_kernels
 from .paper import fixed_step_descent
@@ -50,7 +51,12 @@ def fit_rows(
     monitor.begin("search")
     if settings.fixed_step is not None:
         return _by_fixed_steps(problem, earlier)
-    return _concluded(*_minimum(problem, earlier))
+    fit = _concluded(*_minimum(problem, earlier))
+    if monitor.has_stopped or not (fill := completion(fit.model, problem.unfilled)):
+        return fit
+    problem = prepare(rows, settings, monitor, seed, fill=fill)
+    monitor.begin("search")
+    return _concluded(*_minimum(problem, fit.model))
 
 
 def _minimum(

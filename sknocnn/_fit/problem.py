@@ -9,7 +9,7 @@ from .._data.gaps import GapFiller, learn_gaps
 from .._data.rows import ArrayRows
 from .._data.sampling import Sample, draw_sample
 from .._data.survey import Survey, take_survey
-from .._data.training import Training
+from .._data.training import Step, Training
 from .._data.wild import wild_row_filter
 from .._model.frame import Frame
 from .._model.losses import Loss
@@ -64,7 +64,9 @@ def prepare(
     monitor: Monitor,
     seed: int,
     n_moment_rows: int = 0,
+    fill: Step | None = None,
 ) -> Problem:
+    """Gaps take their expected values, unless there is another way to `fill` them."""
     monitor.begin("initialise")
     layout, survey = settings.layout, take_survey(rows, settings.layout)
     if survey is None:
@@ -88,15 +90,16 @@ def prepare(
         sample = draw_sample(rows, layout, survey, size, seed)
     first = sample.first(_GAP_ROWS[survey.has_gaps])
     gaps = learn_gaps(first.block.X, first.tempered_shares, layout)
+    y, fill = sample.first(n_moment_rows).block.y, fill or gaps
     if survey.has_gaps:
-        rows, sample = rows.then(gaps), replace(sample, block=gaps(sample.block))
+        rows, sample = rows.then(fill), replace(sample, block=fill(sample.block))
 
     measured = sample.first(n_moment_rows)
     shares, y_range = (
         measured.tempered_shares,
         float(np.max(survey.y_high - survey.y_low)),
     )
-    loss = settings.loss.null_fit(measured.block.y, shares, y_range)
+    loss = settings.loss.null_fit(y, shares, y_range)
     n_supported = len(sample) * len(loss.contrasts) // _ROWS_A_DIRECTION + 1
     frame = measure_frame(
         measured.block._replace(weight=shares), layout, survey, n_supported

@@ -1,0 +1,52 @@
+"""Complete rows that stand in for rows with gaps, once a first fit is known.
+
+φ of a gap's mean is not the mean of φ, so rows that were filled with means bend the
+curve there. Each gets a likely value for its gaps, and its y moves by as much as the
+first fit's prediction does. Its error stays that of the prediction from what was seen.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from .._data.rows import Block
+from .._inference.fitted import Model
+from .._inference.prediction import Predictor
+from .._typing import Array
+
+_SLIGHT = 0.02  # Of the noise. Gaps that add less cannot have bent the fit much.
+
+
+@dataclass(frozen=True)
+class Completion:
+    predictor: Predictor
+
+    def __call__(self, block: Block) -> Block:
+        gaps, loss = self.predictor.gaps(), self.predictor.loss
+        cells, groups = gaps.layout.cells(block.X)
+        incomplete = np.flatnonzero(groups.sum(1.0 * np.isnan(cells).any(axis=1)))
+        if not len(incomplete):
+            return block
+        seen = block.X[incomplete]
+        drawn = gaps.drawn(seen)
+        X = block.X.copy() if gaps.layout.is_ragged else cells.astype(float)
+        raws = self.predictor.raw(seen), self.predictor.raw(drawn)
+        y = block.y.copy()
+        X[incomplete], y[incomplete] = drawn, loss.carried(y[incomplete], *raws)
+        return block._replace(X=X, y=y)
+
+
+def completion(model: Model, unfilled: Array) -> Completion | None:
+    """None if the fit, made with gaps at their means, can stay.
+
+    That is exact for a linear model, and a label cannot be moved.
+    """
+    if not (model.survey.has_gaps and model.network.n_kernels):
+        return None
+    predictor = Predictor(model.formula, model.loss, partial(replace, model.gaps))
+    variance = predictor.raw_and_variance(unfilled)[1].mean() / model.loss.scale**2
+    is_worthwhile = (
+        model.loss.has_dispersion and _SLIGHT * model.noise < variance < np.inf
+    )
+    return Completion(predictor) if is_worthwhile else None
