@@ -2,12 +2,14 @@
 
 import numpy as np
 
-from .._model.formula import kernel_scales
+from .._model.formula import kernel_scales, leading_pooling
+from .._model.frame import Frame
 from .._model.terms import POSITIONS
 from .._typing import Array
 from .fitted import Model
 
 _FLAT = 200  # Times the curvature's floor.
+_ROUNDING = 1e-9
 
 
 def standard_errors(model: Model) -> Array:
@@ -19,13 +21,27 @@ def standard_errors(model: Model) -> Array:
     network, frame = model.network, model.network.frame
     errors = np.full((model.n_kernels, frame.layout.patch_size), np.inf)
     curvature, n_rows = model.local.curvature, model.survey.tally.n_observations
+    if model.loss.has_exposures:
+        n_rows = model.n_independent
     if not 0 < network.slices["kernels"].stop < model.n_independent * network.n_outputs:
         return errors
     ridge = model.penalty.strengths / model.n_independent
     for name, where in network.slices.items():
-        if name == "kernels" or (name in network.kernel_terms and name not in POSITIONS):
+        if name == "kernels" or (
+            name in network.kernel_terms and name not in POSITIONS
+        ):
             ridge[where] = 0
-    gradients = _coef_gradients(model)
+    if network.activation.degree and not network.is_plain:
+        # Scale passes freely between a kernel and its weights, so one weight is pinned.
+        name = leading_pooling(network)
+        largest = np.abs(network.weights[name]).argmax(axis=1)
+        pinned = network.slices[name].start + largest
+        pinned += network.n_outputs * np.arange(network.n_kernels)
+        ridge[pinned] = curvature.diagonal()[pinned]
+    gradients, groups = _coef_gradients(model), _one_hot_groups(frame)
+    # A plain network has no bias to take up the common level of a lone group.
+    if not (network.is_plain and len(groups) == 1):
+        gradients = _as_contrasts(gradients, groups, frame)
     norms = np.abs(gradients).max(axis=1) + 1e-300
     lines = (gradients / norms[:, None])[:, None]
     variance, firmer = (
@@ -38,7 +54,9 @@ def standard_errors(model: Model) -> Array:
     )
     found *= np.abs(kernel_scales(network, model.loss))[:, None]
     # A variance that only the floor on the curvature keeps finite falls as that rises.
-    found[(firmer < 0.7 * variance).reshape(found.shape) | _is_unseen(model)] = np.inf
+    found[
+        (firmer < 0.7 * variance).reshape(found.shape) | _is_unseen(frame, groups)
+    ] = np.inf
     if network.activation.degree:
         # A kernel that has shrunk away has a direction by chance alone.
         chance = 2 * frame.size * noise / n_rows + 1e-12 * model.importance.max()
@@ -59,9 +77,8 @@ def _coef_gradients(model: Model) -> Array:
     gradients[:, network.slices["kernels"]] = np.kron(np.eye(count), own.T)
     if network.is_plain or not network.activation.degree:
         return gradients
-    # The kernel also takes the scale of its weights: those of the first pooling.
-    first, *others = network.kernel_terms
-    names = [first, *(name for name in others if name in POSITIONS)]
+    # The kernel also takes the scale of its weights: those of the leading pooling.
+    names = [leading_pooling(network), *(n for n in POSITIONS if n in network.weights)]
     squares = sum((network.by_kernel(name) ** 2).sum(axis=(1, 2)) for name in names)
     coef = (
         network.kernels
@@ -75,9 +92,39 @@ def _coef_gradients(model: Model) -> Array:
     return gradients
 
 
-def _is_unseen(model: Model) -> Array:
+def _one_hot_groups(frame: Frame) -> list[list[int]]:
+    """Sets of entries of which just one is 1 in each patch, while the others are 0."""
+    means = frame.centre
+    products = frame.loadings.T @ frame.loadings + np.outer(means, means)
+    is_apart = np.abs(products) < _ROUNDING
+    left = [k for k in np.argsort(-means) if _ROUNDING < means[k] < 1 - _ROUNDING]
+    left, groups = [k for k in left if is_apart[k, left].any()], []
+    while left:
+        group = [left[0]]
+        for entry in left[1:]:
+            if is_apart[entry, group].all():
+                group.append(entry)
+        is_whole = abs(means[group].sum() - 1) < _ROUNDING
+        groups += [group] * int(is_whole)
+        left = [k for k in left[1:] if not (is_whole and k in group)]
+    return groups
+
+
+def _as_contrasts(gradients: Array, groups: list[list[int]], frame: Frame) -> Array:
+    """Each entry of a group less the group's mean, weighted as the frame weighs it."""
+    by_entry = gradients.reshape(-1, len(frame.centre), gradients.shape[1]).copy()
+    for group in groups:
+        variances = frame.centre[group] * (1 - frame.centre[group])
+        by_entry[:, group] -= (variances / variances.sum() @ by_entry[:, group])[
+            :, None
+        ]
+    return by_entry.reshape(gradients.shape)
+
+
+def _is_unseen(frame: Frame, groups: list[list[int]]) -> Array:
     """Which entries of a kernel move along a direction in which no patch varies."""
-    frame = model.network.frame
-    sizes = np.abs(np.hstack([frame.constants, frame.basis]))
-    sizes /= sizes.max(axis=1, keepdims=True)
-    return sizes[:, : frame.constants.shape[1]].max(axis=1, initial=0) > 1e-9
+    constants = frame.constants.copy()
+    for group in groups:  # Their common level is the bias's, and not a freedom.
+        constants[group] -= np.median(constants[group], axis=0)
+    scales = np.abs(np.hstack([frame.constants, frame.basis])).max(axis=1)
+    return np.abs(constants).max(axis=1, initial=0) > 1e-9 * scales

@@ -72,6 +72,16 @@ class Formula:
         return raw
 
 
+def leading_pooling(network: Network) -> str:
+    """The term whose weights fix the kernels' symmetries.
+
+    It is the first, unless that is a sum which a bag's mean outweighs.
+    """
+    sizes = {name: np.linalg.norm(weights) for name, weights in network.weights.items()}
+    is_mean = sizes.get("mean", -1) > sizes.get("sum", 0)
+    return "mean" if is_mean else network.kernel_terms[0]
+
+
 def kernel_scales(network: Network, loss: Loss) -> Array:
     """The factor on each kernel that fixes its symmetry.
 
@@ -83,7 +93,7 @@ def kernel_scales(network: Network, loss: Loss) -> Array:
         return scales
     weights = _weights(network, loss)
     pooled = {"mean": weights.mean_weights[None], "max": weights.max_weights[None]}
-    leading = pooled.get(network.kernel_terms[0], weights.output_weights)
+    leading = pooled.get(leading_pooling(network), weights.output_weights)
     if activation.degree:
         sizes = np.hypot.reduce(np.hypot.reduce(leading, axis=2, initial=0), initial=0)
         scales = (sizes / np.sqrt(leading[:, 0].size)) ** (1 / activation.degree)
