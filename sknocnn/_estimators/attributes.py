@@ -45,7 +45,8 @@ def fitted_attributes(estimator: Any, fit: Fit, memory: Memory) -> dict[str, Any
 
 def interim_attributes(estimator: Any, network: Network, loss: Loss) -> dict[str, Any]:
     """For a callback: the formula, with nothing left over from an earlier fit."""
-    formula = to_formula(network, loss)
+    count = 0 if isinstance(estimator.n_kernels, str) else int(estimator.n_kernels)
+    formula = to_formula(network, loss, count)
     unknown = np.full(formula.coef.shape, np.nan)
     return _formula_attributes(estimator, formula, network, loss) | {
         "init_coef_": unknown,
@@ -64,7 +65,7 @@ def _formula_attributes(
     is_read = _read_patches(layout, estimator.padding)
     by_patch = np.zeros((len(is_read), *weights.output_weights.shape[1:]))
     by_patch[is_read] = weights.output_weights
-    arrays = {
+    arrays: dict[str, Any] = {
         "output_weights_": by_patch,
         "max_weights_": weights.max_weights,
         "linear_coef_": weights.linear,
@@ -81,7 +82,7 @@ def _formula_attributes(
         arrays = {
             n: a[..., 0].copy() if a.ndim > 1 else float(a[0])
             for n, a in arrays.items()
-        }  # type: ignore[misc]
+        }
 
     pooling = tuple(name for name in POOLINGS if name in network.weights)
     is_ruled_out = estimator.architecture == "plain" or not (

@@ -116,10 +116,15 @@ class BaseCNN(
         return rows, predictor
 
     def _scored_rows(self, X: Any, y: Any, weight: Any) -> Rows | None:
-        """Dask collections are scored on their workers, where rows stay paired."""
-        if not any(map(is_dask, (X, y, weight))):
-            return None
+        """None where scikit-learn's metrics will do.
+
+        They would not keep Dask rows paired, and refuse some types of label.
+        """
         check_is_fitted(self)
+        classes = getattr(self, "classes_", np.zeros(1))
+        is_exotic = classes.dtype.kind in "OS" and not isinstance(classes[0], str)
+        if not (is_exotic or any(map(is_dask, (X, y, weight)))):
+            return None
         return training_rows(self, X, y, weight, reset=False, labels=self._has_labels)
 
     def _fit(self, X: Any, y: Any, weight: Any) -> Self:

@@ -1,13 +1,12 @@
 """From class labels of any type to the columns that the log loss reads."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.utils.class_weight import compute_class_weight
-from sklearn.utils.multiclass import check_classification_targets
 
-from .._data.checks import require_weights
+from .._data.checks import require_finite, require_weights
 from .._data.rows import Block, Rows
 from .._fit.problem import NO_WEIGHT
 from .._typing import Array
@@ -51,14 +50,31 @@ def class_encoder(
     counts = (
         np.ones(len(known)) if is_batch else np.where(totals > 0, totals, totals.max())
     )
-    weights = compute_class_weight(
-        class_weight, classes=known, y=known, sample_weight=counts
-    )
+    weights = _class_weights(class_weight, known, counts)
     if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
         raise ValueError(
             f"class_weight must be non-negative, and not all 0: {class_weight!r}."
         )
     return ClassEncoder(known, weights)
+
+
+def _class_weights(class_weight: Any, classes: Array, counts: Array) -> Array:
+    if class_weight is None:
+        return np.ones(len(classes))
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        return counts.mean() / counts
+    if not isinstance(class_weight, Mapping):
+        raise ValueError(
+            f'class_weight must be a dict, "balanced" or None, got {class_weight!r}.'
+        )
+    # A fold may lack a class; but if it also has one unnamed, a key is misspelt.
+    unnamed = [label for label in classes if label not in class_weight]
+    if unnamed and len(classes) - len(unnamed) < len(class_weight):
+        raise ValueError(
+            f"The classes, {np.array(unnamed).tolist()}, are not in class_weight, "
+            "which names others that y does not hold."
+        )
+    return np.array([class_weight.get(label, 1) for label in classes], float)
 
 
 def _declared(known: Array | None, classes: Any, seen: Array) -> Array:
@@ -85,15 +101,21 @@ def _class_totals(block: Block) -> tuple[Array, Array]:
     require_weights(block.weights())
     try:
         classes, index = np.unique(block.y, return_inverse=True)
-    except TypeError as error:
+        is_missing = (classes != classes).any()
+    except TypeError:
+        is_missing = True
+    if is_missing:
         raise ValueError(
-            "y holds missing labels, or labels of mixed types. Drop those rows, or "
-            "convert the labels to strings."
-        ) from error
-    check_classification_targets(
-        classes[:20]
-    )  # It warns of many classes, if all differ.
-    check_classification_targets(classes[-20:])
+            "y holds missing labels, such as NaN, or labels of mixed types. Drop those "
+            "rows, or convert the labels to strings."
+        )
+    for label in classes.tolist():
+        if isinstance(label, float) and not label.is_integer():
+            require_finite(np.array(label), "y")
+            raise ValueError(
+                f"Unknown label type: continuous. y holds {label}, which is not a "
+                "class. Use the regressor, or convert the labels to strings."
+            )
     return classes, np.bincount(index, block.weights())
 
 
