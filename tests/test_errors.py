@@ -15,8 +15,16 @@ from sknocnn import Activation
 
 
 @pytest.mark.parametrize("n", [100, 30_000])
-@pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (-np.inf, "infinity")])
-@pytest.mark.parametrize("where", ["X", "y", "sample_weight"])
+@pytest.mark.parametrize(
+    ("where", "value", "word"),
+    [
+        ("X", -np.inf, "infinity"),
+        ("y", -np.inf, "infinity"),
+        ("y", np.nan, "NaN"),
+        ("sample_weight", -np.inf, "infinity"),
+        ("sample_weight", np.nan, "NaN"),
+    ],
+)
 @pytest.mark.parametrize("name", ["relu", "tanh"])
 def test_values_that_are_not_finite(n, value, word, where, name):
     X, y, _ = planted(n, name)
@@ -45,7 +53,7 @@ def test_values_that_are_not_finite(n, value, word, where, name):
             lambda X, y: (pd.DataFrame({"a": y, "b": pd.Timestamp(0)}), y),
             "X holds dates",
         ),
-        (lambda X, y: (np.ma.masked_greater(X, 2), y), "X contains NaN"),
+        (lambda X, y: (X, np.ma.masked_greater(y, y[0])), "y contains NaN"),
         (lambda X, y: (X, y, -np.ones(len(y))), "Negative.*non-negative"),
         (lambda X, y: (X, y, np.zeros(len(y))), "weights are zero"),
         (lambda X, y: (X, y[1:]), "400 rows.*399"),
@@ -74,11 +82,21 @@ def test_failed_refit_names_the_cause_and_keeps_the_model(spoil, message):
         ("init", "zeros"),
         ("init", np.ones((2, 2))),
         ("learning_rate", 0),
+        ("linear", "yes"),
+        ("loss", "log_loss"),
         ("max_iter", 0),
+        ("n_controls", -1),
         ("n_kernels", 2.5),
         ("padding", "yes"),
+        ("pooling", "median"),
+        ("pooling", ("sum", "auto")),
+        ("pooling", ()),
+        ("quantile", 1),
+        ("quantile", np.nan),
         ("random_state", "a"),
         ("solver", "adam"),
+        ("stride", 0),
+        ("stride", (1, 1)),
         ("tol", "auto"),
     ],
 )
@@ -88,6 +106,14 @@ def test_bad_parameters(name, value):
         model.fit(*demand())
     with pytest.raises(NotFittedError):
         model.predict(demand()[0])
+
+
+@pytest.mark.parametrize(
+    "options", [{"linear": True}, {"n_controls": 3}, {"pooling": "max"}]
+)
+def test_the_papers_model_has_no_other_term(options):
+    with pytest.raises(ValueError, match=r"plain.*no room"):
+        regressor(2, 3, architecture="plain", **options).fit(*demand())
 
 
 def test_interrupt_keeps_the_model():

@@ -89,6 +89,53 @@ def test_padded_images_with_channels_and_a_covariate():
     )
 
 
+@pytest.mark.parametrize("shape", [(4, 6), (4, 6, 2)])
+def test_arrays_of_images(shape):
+    images = normal(*shape)
+    check(images, tiles(images, 2, 3), kernel_size=(2, 3))
+
+
+@pytest.mark.parametrize("size", [None, 2])
+def test_arrays_of_sequences(size):
+    X = normal(6, 3)
+    check(X, X.reshape(N, 6 // (size or 1), -1), kernel_size=size)
+
+
+def test_memory_map_of_sequences(tmp_path):
+    np.save(tmp_path / "X.npy", normal(6, 3))
+    check(np.load(tmp_path / "X.npy", mmap_mode="r"), normal(6, 3))
+
+
+@pytest.mark.parametrize("offset", [5, 1000])
+def test_padding_far_from_zero_costs_nothing(offset):
+    rng = np.random.default_rng(2)
+    X = rng.standard_normal((N, 13, 1))
+    y = np.abs(X[:, :12, 0].reshape(N, 4, 3) @ [1, -1, 0.5]).sum(axis=1)
+    y += 0.1 * y.std() * rng.standard_normal(N)
+    padded, dropped = (
+        regressor(4, 3, padding=True)
+        .fit(rows[:700], y[:700])
+        .score(rows[700:], y[700:])
+        for rows in (offset + X, offset + X[:, :12])
+    )
+    assert padded > dropped - 0.01 > 0.9
+
+
+@pytest.mark.parametrize(
+    "spoil", [list, lambda X: X.reshape(N, -1), lambda X: X[:, 1:]]
+)
+def test_prediction_takes_the_kind_that_was_fitted(spoil):
+    model = regressor(0).fit(normal(4, 2), normal())
+    with pytest.raises(ValueError, match=r"fitted on a 3-D array.*4, 2"):
+        model.predict(spoil(normal(4, 2)))
+
+
+@pytest.mark.parametrize("kind", [list, np.array])
+def test_a_covariate_must_hold_for_its_whole_row(kind):
+    with pytest.raises(ValueError, match="constant within a row"):
+        regressor(n_covariates=1).fit(kind(normal(4, 2)), normal())
+
+
 def test_whole_row_is_one_patch_by_default():
     X = normal(7)
     check(X, X[:, None])
@@ -106,6 +153,8 @@ def test_whole_row_is_one_patch_by_default():
         ({"kernel_size": 2, "input_shape": (3, 4)}, r"\(height, width\) pair"),
         ({"kernel_size": (2, 2), "input_shape": (3, 4)}, "does not tile.*padding=True"),
         ({"kernel_size": (2, 2), "input_shape": (4, 4)}, "needs 16 columns.*has 12"),
+        ({"kernel_size": 3, "stride": 2}, r"stride in \[1, 3, 9\].*padding=True"),
+        ({"kernel_size": 13, "stride": 1}, "12 features.*kernel_size=13"),
         ({"n_covariates": 12}, "leaves no columns"),
     ],
 )

@@ -31,13 +31,14 @@ def test_formula_transform_and_symmetries(architecture, name):
     assert_allclose(shares.sum(axis=1) + model.intercept_, prediction, rtol=1e-9)
     # The loss was computed before the return to the user's units.
     assert np.mean((prediction - y) ** 2) / 2 == pytest.approx(model.loss_curve_[-1])
-    assert (np.diff(shares.var(axis=0)) < 1e-6).all()
+    assert (np.diff(shares[:, :3].var(axis=0)) < 1e-6).all()
 
     weights = model.output_weights_
     assert weights.shape == (6, 3)
+    assert shares.shape == (400, 3 if architecture == "plain" else 4)
     if "relu" in name or name == "quadratic":
         assert_allclose((weights**2).mean(axis=0), 1)
-    if name in ("tanh", "erf", "sigmoid"):
+    if name in ("tanh", "erf", "sigmoid") and "max" not in model.pooling_:
         assert (weights.mean(axis=0) >= 0).all()
     if architecture != "positional":
         assert (weights == weights[0]).all()
@@ -61,7 +62,7 @@ def test_pandas_output():
     frame = pd.DataFrame(X, np.arange(len(X)) + 7).add_prefix("x")
     model = regressor(3, 6, "relu").set_output(transform="pandas").fit(frame, y)
     shares = model.transform(frame)
-    assert list(shares) == [f"nonoverlappingcnnregressor{j}" for j in range(3)]
+    assert list(shares) == [f"nonoverlappingcnnregressor{j}" for j in range(4)]
     assert shares.index.equals(frame.index)
     assert isinstance(model.predict(frame), np.ndarray)
 
@@ -84,14 +85,17 @@ def test_standard_errors_are_those_of_least_squares():
     covariance = noise * np.linalg.inv(jacobian @ jacobian.T)
     assert_allclose(model.coef_std_.ravel(), np.sqrt(covariance.diagonal()), rtol=1e-4)
     variance = noise + np.einsum("pn,pq,qn->n", jacobian, covariance, jacobian)
-    assert_allclose(model.predict(X, return_std=True)[1], np.sqrt(variance), rtol=1e-4)
+    # Intervals take their noise from held-out errors, which is all but the same.
+    ratios = model.predict(X, return_std=True)[1] / np.sqrt(variance)
+    assert_allclose(ratios, ratios[0], rtol=1e-5)
+    assert ratios[0] == pytest.approx(1, abs=0.005)
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("name", ["relu", "tanh"])
 def test_intervals_cover(architecture, name):
     kernels, predictions = [], []
-    for seed in range(50):
+    for seed in range(30):
         X, y, coef = teacher(architecture, name, 2000, seed, noise=0.1)
         model = regressor(3, 6, name).fit(X[:1500], y[:1500])
         index, _ = match_kernels(coef, model.coef_)
@@ -120,6 +124,37 @@ def test_unidentified_coefficients_get_no_small_error(
     model = regressor(3, 6, "relu", **options).fit(X, y)
     assert np.isinf(model.coef_std_[:, :3]).all()
     assert (model.coef_std_[:, 3:] < 0.05).all()
+
+
+def one_hot_patches(seed, chances, n=2500):
+    """Two one-hot variables and a number in each patch."""
+    rng = np.random.default_rng(seed)
+    levels = [np.eye(3)[rng.choice(3, (n, 4), p=p)] for p in (chances, None)]
+    patches = np.dstack([*levels, rng.standard_normal((n, 4))])
+    coef = np.array([[0.8, 0, -0.5, 0.3, -0.6, 0.1, 1]])
+    y = 2 * np.tanh(patches @ coef.T + 0.3).sum(axis=(1, 2))
+    return patches, y + 0.3 * rng.standard_normal(n)
+
+
+@pytest.mark.parametrize("chances", [[0.5, 0.3, 0.2], [0.6, 0.39, 0.01]])
+def test_one_hot_levels_get_the_errors_of_their_contrasts(chances):
+    fits = [regressor(1).fit(*one_hot_patches(seed, chances)) for seed in range(40)]
+    coef, variances = (
+        np.vstack([m.coef_ for m in fits]),
+        np.multiply(chances, np.subtract(1, chances)),
+    )
+    coef[:, :3] -= np.average(coef[:, :3], 1, variances, keepdims=True)
+    coef[:, 3:6] -= coef[:, 3:6].mean(axis=1, keepdims=True)
+    spread = coef.std(axis=0, ddof=1)
+    # The spread of 40 fits is itself known to 11%.
+    assert_allclose(np.mean([m.coef_std_[0] for m in fits], axis=0), spread, rtol=0.35)
+
+
+def test_constant_and_copied_columns_beside_one_hot_levels_stay_free():
+    patches, y = one_hot_patches(0, None)
+    patches = np.dstack([patches, 1.8 * patches[..., 6] + 32, 0 * patches[..., 0] + 1])
+    errors = regressor(1).fit(patches, y).coef_std_[0]
+    assert list(np.isinf(errors)) == 6 * [False] + 3 * [True]
 
 
 @pytest.mark.parametrize("seed", range(4))

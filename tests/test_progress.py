@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from helpers import demand, planted, regressor
-from numpy.testing import assert_array_equal
+from helpers import demand, fitted_state, planted, regressor
+from layouts import KINDS, estimator, observe, raw_prediction, total_of_shares
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.callback import ProgressBar, ScoringMonitor
 
 
@@ -60,6 +61,43 @@ def test_a_callback_can_stop_the_fit(options):
     )
     assert len(recorder.scores) == 3  # Two steps, and the end of the fit.
     assert 0 < model.score(X, y) < 1 - 1e-12
+
+
+def test_verbose_2_says_why_a_model_won(capsys):
+    X, y = demand()
+    loud = regressor(3, 3, verbose=2).fit(X, y)
+    lines = capsys.readouterr().err.splitlines()
+    winners = [line for line in lines if "chosen" in line]
+    assert loud.architecture_ in winners[-1]
+    assert any("linear" in line and "worse" in line for line in lines)
+    assert_array_equal(loud.coef_, regressor(3, 3).fit(X, y).coef_)
+
+
+class Collector(Recorder):
+    def on_fit_task_end(self, estimator, context, *, fitted_estimator):
+        self.scores.append(fitted_estimator)
+
+
+@pytest.mark.parametrize("target", ["poisson", "multiclass"])
+@pytest.mark.parametrize("kind", ["sliding sequences", "bags"])
+def test_a_callbacks_model_is_whole_or_says_why_not(target, kind):
+    rng, kind, collector = np.random.default_rng(0), KINDS[kind], Collector()
+    X = kind.draw(100, rng)
+    y = observe(target, kind.signal(X), rng)
+    model = estimator(target, 2, **kind.options).fit(X[:50], y[50:])
+    model.set_callbacks(collector).fit(X, y)
+    *interim, last = collector.scores
+    assert_array_equal(last.predict(X), model.predict(X))
+    for each in interim[:: len(interim) // 10]:
+        assert set(fitted_state(each)) == set(fitted_state(model))
+        assert each.transform(X).shape == model.transform(X).shape
+        assert_allclose(raw_prediction(each, X), kind.raw(each, X), atol=1e-8)
+        assert_allclose(total_of_shares(each, X), kind.raw(each, X), atol=1e-8)
+        with pytest.raises(ValueError, match="fit in progress"):
+            each.predict([np.nan * X[0]] if kind.is_bags else np.nan * X)
+        if target == "poisson":
+            with pytest.raises(ValueError, match="fit in progress"):
+                each.predict_interval(X)
 
 
 def test_scikit_learns_own_callbacks(capsys):
