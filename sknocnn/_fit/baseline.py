@@ -9,6 +9,7 @@ from .._typing import Array
 from .arena import Arena, Candidate
 
 _ALPHAS = np.logspace(-6, 6, 37)
+_ROWS_A_SLOPE = 2
 _STRIDE = 3.0
 _MOST_STRIDES = 8
 
@@ -19,9 +20,12 @@ def linear_models(arena: Arena) -> list[Candidate]:
     names = [
         n for n in ("columns", "shared") if n in settings.required | settings.optional
     ]
-    if settings.alpha is not None:  # Then there is nothing to tune, or to choose.
+    n_lines = arena.rows.n_independent * len(arena.rows.loss.contrasts)
+    # Whitened slopes need rows. With a fixed alpha there is nothing to choose.
+    if settings.alpha is not None or n_lines < _ROWS_A_SLOPE * arena.problem.frame.size:
         names = names[:1]
-    return [_ridge(arena, name) for name in names] or [_ridge(arena, None)]
+    first, *others = [_ridge(arena, name) for name in names or [None]]
+    return [first, *(model for model in others if "shared" in model.network.weights)]
 
 
 def _ridge(arena: Arena, name: str | None) -> Candidate:

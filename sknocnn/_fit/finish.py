@@ -48,7 +48,9 @@ def _on_all_rows(candidate: Candidate) -> Candidate:
     )
     problem.monitor.begin("all rows")
     dtype = precision(candidate)
-    penalty = replace(candidate.penalty, doubt=candidate.doubt**2)
+    penalty = replace(
+        candidate.penalty, doubt=candidate.penalty.doubt * candidate.doubt**2
+    )
     candidate = replace(candidate, descent=replace(candidate.descent, penalty=penalty))
     if candidate.is_exact:  # More rows would teach nothing: polish on a few first.
         few = arena.rows_in(dtype)

@@ -10,7 +10,8 @@ from .settings import architecture
 
 # In standard errors. It is owed in full to a model that can be read: a linear one, or
 # one whose kernels are identified. Between flexible fits, the lower estimate wins.
-MARGIN = 1.5
+_MARGIN = 1.5
+_FEW_ROWS = 20  # With so few, the error is itself in doubt, and the margin doubles.
 
 
 def choose(field: Sequence[Candidate]) -> Candidate:
@@ -78,7 +79,8 @@ def _gain(richer: Candidate, simpler: Candidate) -> tuple[float, float]:
 
 
 def _is_clear(simpler: Candidate, gain: float, error: float) -> bool:
-    return gain > MARGIN * simpler.identification**2 * error + EXACT
+    margin = _MARGIN * (1 + _FEW_ROWS / simpler.n_independent)
+    return gain > margin * simpler.identification**2 * error + EXACT
 
 
 def _complexity(network: Network) -> tuple[int, ...]:

@@ -4,18 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._init.outputs import fit_weights, working_target
-from .._init.resizing import extended, pruned, random_kernels
-from .._model.network import Network
-from .._model.terms import LINEAR, POOLINGS
-from .._typing import Array
+from .._init.outputs import working_target
+from .._init.peaks import with_peak_kernels
+from .._model.terms import LINEAR, POOLINGS, POSITIONS
 from . import repair
 from .arena import Candidate
 from .selection import choose
 from .starts import Starts
 
 _MOST_OPTIONAL_PARAMETERS = 2500
-_PEAK_PROBES = 48
+_DROPPED_TOGETHER = LINEAR, ("max",), ("detail",), POSITIONS, ("mean",), ("sum",)
+_EASING = 0.25
+_PICK_COST = 4  # The degrees of freedom that a kernel uses, if it is the best of many.
 _FIRST_SHARE = 0.3  # Of the weights that would fit what a linear model leaves.
 
 
@@ -35,15 +35,22 @@ def with_more_terms(
 
     if not best.degrees_of_freedom > 2:  # Fewer rows may have been blind to the signal.
         best = tried(arena.descend(starts.free(settings.first_terms, arena.target)))
-    for name in ("trend", "detail", "max"):
+    # Where classes all but separate, the evidence rule shrinks too much.
+    while not arena.rows.loss.has_dispersion and best.penalty.doubt > _EASING**3:
+        eased = replace(best.penalty, doubt=_EASING * best.penalty.doubt)
+        if (
+            best := tried(arena.descend(best.network, eased, start=best.start))
+        ) is not field[-1]:
+            break
+    if "max" in settings.optional | settings.required and not best.is_exact:
+        best = tried(_with_peaks(best))
+    for name in POSITIONS:
         network = best.network.with_terms([*best.network.weights, name])
         size = len(network.weights.get(name, ())) * network.n_outputs
         is_new = name in settings.optional and name not in best.network.weights
         if is_new and 0 < size <= _MOST_OPTIONAL_PARAMETERS and not best.is_exact:
-            start = _with_peaks(best) if name == "max" else network
-            penalty = None if name == "max" else best.penalty
             best = tried(
-                repair.oriented(arena.descend(start, penalty, start=best.start))
+                repair.oriented(arena.descend(network, best.penalty, start=best.start))
             )
     if "columns" in settings.optional | settings.required and not best.is_exact:
         best = tried(_with_slopes(best, linear, starts))
@@ -51,14 +58,7 @@ def with_more_terms(
     rival = min(model.held_out_loss for model in linear)
     if best not in free and (better := repair.repaired(best, rival)) is not best:
         best = tried(better)
-    for group in (
-        LINEAR,
-        ("max",),
-        ("detail",),
-        ("trend", "detail"),
-        ("mean",),
-        ("sum",),
-    ):
+    for group in _DROPPED_TOGETHER:
         terms = set(best.network.weights) - (set(group) & settings.optional)
         is_known = (
             any(terms == set(c.network.weights) for c in field) and not best.is_exact
@@ -95,58 +95,28 @@ def _with_slopes(best: Candidate, linear: list[Candidate], starts: Starts) -> Ca
         fresh = fresh.scaled(_FIRST_SHARE)
         network = start = replace(fresh, weights=fresh.weights | ridge.network.weights)
         penalty = replace(
-            arena.penalty(network, ridge.penalty.noise), precisions=precisions
+            arena.penalty(network, ridge.penalty.noise),
+            precisions=precisions,
+            doubt=best.penalty.doubt,
         )
     return arena.descend(
         network, penalty if settings.alpha is None else None, start=start
     )
 
 
-def _with_peaks(best: Candidate) -> Network:
-    """Kernels that suit a sum seldom suit a peak, so the weaker half make way."""
+def _with_peaks(best: Candidate) -> Candidate:
+    """With new kernels throughout, if those are far better from the start; else with half."""
     arena, network = best.arena, best.network
-    n_kept = network.n_kernels // 2
-    target = working_target(arena.rows, network)
-    kept = pruned(network, target, max(n_kept, 1)).take(np.arange(n_kept))
-    kept = (
-        kept.with_terms([*network.weights, "max"])
-        if n_kept
-        else arena.network(kept.kernels, network.weights)
-    )
-    probes = _peak_probes(best)
-    if not n_kept:
-        return _best_single_peak(best, probes)
-    kept = fit_weights(kept, target)
-    wide = extended(kept, probes, network.n_kernels - n_kept, arena.rows, "max")
-    return fit_weights(wide, target)
-
-
-def _best_single_peak(best: Candidate, probes: Array) -> Network:
-    arena, terms = best.arena, [*best.network.weights, "max"]
-    target = working_target(arena.rows, best.network)
-    options = (fit_weights(arena.network(k[None], terms), target) for k in probes[::4])
-    return min(options, key=arena.mean_loss)
-
-
-def _peak_probes(best: Candidate) -> Array:
-    """Own, smooth and random directions, of both signs, centred on their rows' peaks."""
-    arena, frame = best.arena, best.network.frame
-    random = random_kernels(frame, _PEAK_PROBES, arena.problem.generator(6))
-    # Weights that are random in the user's own coordinates favour the main axes.
-    smooth = (
-        random[::2]
-        * np.r_[
-            np.linalg.norm(
-                frame.basis * np.linalg.norm(frame.loadings, axis=0)[:, None], axis=0
-            )
-            ** -1,
-            0,
-        ]
-    )
-    axes = np.eye(frame.size)[-2 : -2 - _PEAK_PROBES // 8 : -1]
-    probes = np.vstack([best.network.kernels, axes, smooth, random[1::2]])
-    probes = np.vstack([probes, -probes])
-    batch = arena.rows.chunks[0].batch
-    peaks = batch.groups.max(batch.project(probes))
-    probes[:, -1] -= peaks.mean(axis=1)
-    return probes / (2 * peaks.std(axis=1, keepdims=True) + 1e-30)
+    target, rng = working_target(arena.rows, network), arena.problem.generator(6)
+    start = with_peak_kernels(network, np.arange(0), target, rng)
+    loss = arena.mean_loss(start)
+    penalty = replace(arena.penalty(start), doubt=best.penalty.doubt)
+    spare = max(1 - _PICK_COST * network.n_kernels / arena.rows.n_independent, 0)
+    if loss < best.held_out_loss * spare**2 / 2:
+        # Such kernels are short, and their weights large: the prior starts out to match.
+        penalty = penalty.with_noise(2 * loss).matched(start.parameters)
+    else:
+        sizes = arena.rows.stack(network.shares).var(axis=0).sum(axis=1)
+        kept = np.argsort(-sizes)[: network.n_kernels // 2]
+        start = with_peak_kernels(network, kept, target, rng)
+    return repair.oriented(arena.descend(start, penalty, start=best.start))

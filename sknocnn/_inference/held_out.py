@@ -58,9 +58,7 @@ def estimate_held_out(
     covariances = optimism * covariances @ np.linalg.inv(slack)
     slope = rows.loss.gradient(raw, rows.y)[:, :, None] + fisher @ move
     # A row that is fitted by force has been learnt from no other.
-    raw = np.where(
-        is_known[:, None], raw + (move + share * covariances @ slope)[:, :, 0], 0
-    )
+    raw = np.where(is_known[:, None], raw + (share * covariances @ slope)[:, :, 0], 0)
     losses = np.nan_to_num(rows.loss.deviance(raw, rows.y), nan=1e100, posinf=1e100)
     variances = np.where(is_known, covariances[:, 0, 0], 0) / rows.n_independent
     return HeldOut(raw, losses, np.maximum(variances, 0))

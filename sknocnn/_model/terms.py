@@ -94,8 +94,6 @@ class Mean(_KernelTerm):
 
 
 class Peak(_KernelTerm):
-    is_tuned = False
-
     def features(self, hidden: Array, batch: Batch) -> Array:
         return batch.groups.max(hidden).T
 

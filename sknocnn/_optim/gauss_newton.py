@@ -195,16 +195,22 @@ def _bent(
 
 def _step(objective: Objective, state: Descent, taken: Array | float = 0.0) -> _Step:
     """The damping also counts against a part of the step that is `taken` already."""
-    local, is_nonlinear = state.local, state.penalty.is_nonlinear
-    ridge = state.penalty.strengths / objective.n_independent
-    diagonal = local.curvature.diagonal()
-    scale = float(diagonal[is_nonlinear if is_nonlinear.any() else ...].mean()) + 1e-30
-    damping = state.damping * scale * np.where(is_nonlinear, 1, _LINEAR_DAMPING)
+    local, ridge = state.local, state.penalty.strengths / objective.n_independent
+    damping = state.damping * _damping_scales(state)
     gradient = local.gradient + ridge * state.parameters
     vector = -local.curvature.inverse(ridge + damping).solve(gradient + damping * taken)
     held_back = float(damping @ vector**2) / 2
     promise = held_back - float((gradient - damping * taken) @ vector) / 2
     return _Step(vector, promise, held_back)
+
+
+def _damping_scales(state: Descent) -> Array:
+    """The kernels, and each term's weights, are damped beside their own curvature."""
+    scales = state.local.curvature.diagonal().astype(float)
+    for where in state.penalty.network.slices.values():
+        scales[where] = scales[where].sum() / max(where.stop - where.start, 1)
+    scales = np.maximum(scales, 1e-3 * scales.mean() + 1e-30)
+    return scales * np.where(state.penalty.is_nonlinear, 1, _LINEAR_DAMPING)
 
 
 def _gain(objective: Objective, state: Descent, step: Array, trial: Local) -> float:

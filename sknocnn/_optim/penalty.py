@@ -81,6 +81,16 @@ class Penalty:
     def with_noise(self, noise: float) -> "Penalty":
         return replace(self, noise=noise) if self.is_adaptive else self
 
+    def matched(self, parameters: Array) -> "Penalty":
+        """The prior under which these kernels, and weights on them, are typical."""
+        if not self.is_adaptive:
+            return self
+        slices, names = self.network.slices, self.network.kernel_terms
+        variances = {n: np.mean(parameters[slices[n]] ** 2) + 1e-12 for n in names}
+        common = np.mean((self._profile * parameters**2)[slices["kernels"]]) + 1e-12
+        ratios = {n: common / variances[n] for n in names if TERMS[n].is_tuned}
+        return replace(self, level=_CAUTION * self.doubt / common, precisions=ratios)
+
     def updated(self, parameters: Array, determined: Array, rate: float) -> "Penalty":
         """Each precision moves toward a group's count of determined parameters, over
         their sum of squares: all the way, within limits, if `rate` is 1."""

@@ -1,0 +1,61 @@
+"""First kernels for the peak term. Those that suit a sum seldom suit a peak."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._model.batch import Batch
+from .._model.network import Network, blank_network
+from .._typing import Array
+from .outputs import Target, fit_weights, kernel_features
+from .resizing import random_kernels
+
+_PROBES = 48
+# Of a probe's peaks over the rows. Alone, they stay where the activation is straight.
+_SPREAD_ALONE, _SPREAD_BESIDE_OTHERS = 0.25, 0.5
+_RIDGE = 1e-2
+
+
+def with_peak_kernels(
+    network: Network, kept: Array, target: Target, rng: np.random.Generator
+) -> Network:
+    """Keep the kernels at `kept`, and replace the rest by those whose peaks fit best."""
+    spread = _SPREAD_BESIDE_OTHERS if len(kept) else _SPREAD_ALONE
+    probes = spread * _probes(network, target.rows.chunks[0].batch, rng)
+    offered = blank_network(network.frame, network.activation, probes, ["max"], 1)
+    features = target.rows.stack(lambda batch: kernel_features(offered, batch))
+    values = target.values
+    if len(kept):
+        values = values - target.rows.stack(network.take(kept).shares).sum(axis=1)
+    lines = target.centred(np.hstack([features, values]))
+    gram, size, picked = lines.T @ lines, len(probes), []
+    least = _RIDGE * gram.diagonal()[:size].mean() + 1e-300
+    for _ in range(network.n_kernels - len(kept)):
+        norms = gram.diagonal()[:size] + least
+        gains = (gram[size:, :size] ** 2).sum(axis=0) / norms
+        gains[picked] = -1
+        picked.append(pick := int(gains.argmax()))
+        gram = gram - np.outer(gram[pick], gram[pick]) / norms[pick]
+    kernels = np.vstack([network.kernels[kept], probes[picked]])
+    terms = [*network.weights, "max"]
+    fresh = blank_network(network.frame, network.activation, kernels, terms, network.n_outputs)
+    slopes = {n: w for n, w in network.weights.items() if n not in network.kernel_terms}
+    return fit_weights(replace(fresh, weights=fresh.weights | slopes), target)
+
+
+def _probes(network: Network, batch: Batch, rng: np.random.Generator) -> Array:
+    """Own, principal, smooth and random directions, of both signs, centred on the peaks."""
+    frame = network.frame
+    random = random_kernels(frame, _PROBES + network.n_kernels, rng)
+    # Weights that are random in the user's own coordinates favour the main axes.
+    spreads = np.linalg.norm(frame.loadings, axis=0)
+    smooth = random[::2] * np.r_[np.linalg.norm(frame.loadings / (spreads + 1e-300), axis=1), 0]
+    axes = np.eye(frame.size)[-2 : -2 - _PROBES // 8 : -1]
+    probes = np.vstack([network.kernels, axes, smooth, random[1::2]])
+    probes = np.vstack([probes, -probes])
+    z = batch.project(probes)
+    peaks = batch.groups.max(z)
+    probes[:, -1] -= peaks.mean(axis=1)
+    # A peak that hardly varies, as at a floor in the data, must not make a huge kernel.
+    sizes = np.maximum(peaks.std(axis=1), z.std(axis=1) / 2)
+    return probes / (sizes[:, None] + 1e-30)
