@@ -15,7 +15,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from sknocnn import NonOverlappingCNNClassifier
 from sknocnn.inspection import patch_contributions, response_curve
@@ -167,6 +167,17 @@ def test_band_of_a_linear_model_is_that_of_least_squares():
     assert sampled.std[0] == pytest.approx(100 * 3**0.5 / 10, rel=0.25)
 
 
+def test_bands_of_three_classes_match_the_spread_over_data_sets():
+    rng, curves = np.random.default_rng(0), []
+    X = rng.standard_normal((600, 2))
+    for _ in range(60):
+        y = np.argmax(X @ [[1, 0, -1], [0, 1, 0]] + rng.gumbel(size=(600, 3)), axis=1)
+        model = NonOverlappingCNNClassifier(0, random_state=0).fit(X, y)
+        curves.append(response_curve(model, X, 0, values=[2]))
+    spread = np.std([curve.effect for curve in curves], axis=0)
+    assert_allclose(np.mean([curve.std for curve in curves], axis=0), spread, rtol=0.3)
+
+
 def test_bands_cover_the_planted_curve():
     covered, values = [], np.linspace(-2, 2, 5)
     for seed in range(30):
@@ -239,6 +250,9 @@ def test_steps_that_pick_or_replace_columns(weather):
     model = make_pipeline(PCA(2), regressor(0)).fit(*weather)
     curve = response_curve(model, weather[0], "pca1")
     assert_allclose(curve.observed, model[0].transform(weather[0])[:, 1])
+    nameless = make_pipeline(FunctionTransformer(np.negative))
+    model = make_pipeline(nameless, regressor(0, 2)).fit(*weather)
+    assert response_curve(model, weather[0], 0).values.max() < 0
 
 
 def test_dask_rows_and_pickles(weather):

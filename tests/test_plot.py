@@ -170,6 +170,12 @@ def test_kernels_that_contribute_nothing_are_left_out(n_kernels):
         plot.HessianSpectrumDisplay.from_estimator(model)
 
 
+def test_spare_kernels_are_left_out():
+    X, y, _ = planted(t=1)
+    model = regressor(3, 6, "relu").fit(X, y)
+    assert len(plot.KernelDisplay.from_estimator(model).coef) == 1
+
+
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("kind", ["sequences", "images", "bags"])
 def test_classifiers_on_every_kind_of_input(kind, n_classes):

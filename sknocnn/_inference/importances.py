@@ -12,7 +12,7 @@ from .contributions import Means, measure_means, peak_shares, summed_parts
 from .fitted import Model
 
 # The fewest and the most rows to read, and between those the most activations.
-_FOR_MEANS = 200, 5000, 2_000_000
+_FOR_MEANS = 200, 2000, 2_000_000
 _FOR_IMPORTANCES = 50, 300, 500_000
 _BLOCK_ELEMENTS = 50_000
 _DRAWN_ROWS = 1000

@@ -88,10 +88,10 @@ class Subject:
             return None
         names: Any = self._names_in
         for step in self.steps:
-            if not hasattr(step, "get_feature_names_out"):
+            try:
+                names = list(map(str, step.get_feature_names_out(names or None)))
+            except AttributeError:  # The step, or one inside it, names no output.
                 return _labels(self.estimator)
-            names = step.get_feature_names_out(names or None)
-            names = list(map(str, names))
         return names
 
 

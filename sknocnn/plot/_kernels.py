@@ -174,7 +174,9 @@ class KernelDisplay(Display):
         else:
             shown = slice(None, None, -(-len(entries) // _MOST_NAMES))
             names = self.entry_names[shown]
-            panel.set_xticks(entries[shown], names, rotation=40, ha="right")
+            is_crowded = len(names) * (1 + max(map(len, names))) > 36
+            slant: Any = {"rotation": 40, "ha": "right"} if is_crowded else {}
+            panel.set_xticks(entries[shown], names, **slant)
             panel.set_xlim(-0.5, len(entries) - 0.5)
 
     def _images(self, ax: Any, shape: tuple[int, int, int]) -> None:
