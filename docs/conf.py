@@ -29,18 +29,20 @@ sphinx_gallery_conf = {
         [
             f"plot_{name}.py"
             for name in (
-                "quick_start",
-                "least_curvature",
-                "linear_convergence",
-                "tensor_or_random",
-                "phase_diagram",
                 "hourly_weather",
+                "counts_with_lags",
+                "sliding_peak",
+                "bags",
                 "spectra",
                 "image_tiles",
+                "quick_start",
+                "paper_figures",
+                "tensor_or_random",
                 "own_activation",
                 "larger_than_memory",
             )
         ]
+        + ["*"]
     ),
     "download_all_examples": False,
     "capture_repr": (),

@@ -27,18 +27,15 @@ filters = np.sign([down, across, down - across]).reshape(3, 16)
 y = np.maximum(tiles @ filters.T, 0).sum(axis=(1, 2))
 y += np.random.default_rng(0).normal(0, 0.1 * y.std(), len(y))
 
-X = crops.reshape(len(crops), -1)
-model = NonOverlappingCNNRegressor(
-    "auto", (4, 4), "relu", input_shape=(16, 16), random_state=0
-).fit(X, y)
+model = NonOverlappingCNNRegressor("auto", (4, 4), "relu", random_state=0).fit(crops, y)
 print(f"{model.n_kernels_} kernels, {model.architecture_} architecture")
 KernelDisplay.from_estimator(model, true_coef=filters)
 
 # %%
-# A prediction splits exactly among the tiles.
+# A prediction splits exactly among the tiles, each measured from its training mean.
 crop = np.argsort(y)[-400]
 _, (left, right) = plt.subplots(1, 2, figsize=(9, 3.8), layout="constrained")
 left.imshow(crops[crop], cmap="gray")
 left.set(title="a crop", xticks=[], yticks=[])
-ContributionDisplay.from_estimator(model, X[[crop]], ax=right)
+ContributionDisplay.from_estimator(model, crops, sample=crop, ax=right)
 plt.show()
