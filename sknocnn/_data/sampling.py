@@ -21,6 +21,7 @@ from .training import Training
 # apart beside an outlier, and seldom enough that rounding does not move it.
 _WINDINGS = 1e6
 _SAME_KEY = 1e-6
+_AMBIGUOUS_SHARE = 0.03
 _TEMPERED_SHARE = 0.9
 
 
@@ -30,8 +31,9 @@ class Sample:
 
     block: Block  # A row's weight is the total over its repeats.
     repeats: Array
-    # Repeats are separate observations if their X also occurs with another y. If not,
-    # they may be mere copies, and count as one when a model is tuned or judged.
+    # Where more than the odd X occurs with several y, the data are discrete, and repeats
+    # are separate observations. Else they may be mere copies, and count as one when a
+    # model is tuned or judged.
     n_independent: Array
     is_whole: bool  # Whether these are all the rows.
 
@@ -121,11 +123,10 @@ def draw_sample(
             break
     order = np.argsort(drawn.keys[:, 1])
     tied = _same_as_next(drawn.block.X, drawn.keys[:, 1], order)
-    is_discrete = np.zeros(len(order), bool)
-    is_discrete[order[tied]] = is_discrete[order[tied + 1]] = True
+    is_discrete = len(tied) >= _AMBIGUOUS_SHARE * len(order)
     block, weight = drawn.block, drawn.block.weights()
     block = block._replace(weight=weight / weight.mean() if np.ptp(weight) else None)
-    n_independent = np.where(is_discrete, drawn.repeats, 1)
+    n_independent = drawn.repeats if is_discrete else np.ones(len(order))
     return Sample(block, drawn.repeats, n_independent, fraction == 1)
 
 

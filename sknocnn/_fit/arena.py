@@ -26,7 +26,7 @@ EXACT = 1e-11  # A dispersion that is rounding, in single precision.
 NEGLIGIBLE = 1e-4  # One that no longer matters to predictions.
 SEARCH_STEPS, BRIEF_STEPS = 60, 12
 _SEARCH_TOL = 1e-3
-_OPTIMISM = 0.5  # The further influence of a row on a flexible fit, through its tuning.
+_OPTIMISM = 0.4  # The further influence of a row on a flexible fit, through its tuning.
 _WORK_A_DESCENT = 2.0
 _SINGLE_FROM = 64_000  # Hidden values. Below it, single precision saves too little.
 _SINGLE_WEIGHT_RANGE = 100
@@ -237,8 +237,8 @@ class Candidate:
         if is_forced or not self.degrees_of_freedom:  # It has shown nothing.
             raw, zeros = 0 * self.arena.target.values, np.zeros(len(sample))
             return HeldOut(raw, zeros + 1e100, zeros)
-        nonlinear = self.determined[self.penalty.is_nonlinear].sum()
-        optimism = 1 + _OPTIMISM * self.doubt * nonlinear / self.degrees_of_freedom
+        spare = max(1 - self.degrees_of_freedom / n_lines, 0.1)
+        optimism = 1 + _OPTIMISM * self._adaptivity / spare
         return estimate_held_out(
             self.network,
             self.inverse,
@@ -247,6 +247,17 @@ class Candidate:
             sample.n_independent,
             optimism,
         )
+
+    @property
+    def _adaptivity(self) -> float:
+        """How far the fit depends on y in ways that one Newton step cannot see: 0 for a
+        least-squares ridge on all columns, and for a teacher; 1 for a flexible fit."""
+        network, determined = self.network, self.determined
+        nonlinear = determined[self.penalty.is_nonlinear].sum() / determined.sum()
+        is_plain_ridge = (
+            self.arena.rows.loss.has_dispersion and "shared" not in network.weights
+        )
+        return self.doubt * nonlinear + (1 - nonlinear) * (not is_plain_ridge) / 2
 
     @property
     def held_out_loss(self) -> float:

@@ -62,9 +62,11 @@ def _leave_one_out(arena: Arena, features: Array, fixed: Array) -> tuple[float, 
         for weighted in (root * features, root * target.values)
     )
     axes, variances = _principal_axes(design)
-    # Where the fit can interpolate, its leverages must stay clear of 1.
-    is_wide = len(variances) + span.shape[1] >= len(sample) and len(variances)
-    alphas = _ALPHAS[min(1e-5 * variances.min(), 1) <= _ALPHAS] if is_wide else _ALPHAS
+    # A fit that can all but interpolate must keep its leverages clear of 1.
+    least = 1e-4 * max(variances.min(initial=np.inf) / 10, 1)
+    alphas = _ALPHAS[
+        _ALPHAS > 0.99 * min(least, 1) * (2 * len(variances) > len(sample))
+    ]
     kept = variances[:, None] / (variances[:, None] + alphas)
     leverages = (span**2).sum(axis=1, keepdims=True) + axes**2 @ kept
     slack = root * np.maximum(1 - leverages / sample.n_independent[:, None], 1e-12)

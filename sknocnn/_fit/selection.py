@@ -8,8 +8,8 @@ from .._model.network import Network
 from .arena import EXACT, Candidate
 from .settings import architecture
 
-# In standard errors. It is owed in full to a model that can be read: a linear one, or
-# one whose kernels are identified. Between flexible fits, the lower estimate wins.
+# In standard errors: a linear model is owed one, and identified kernels this many.
+# Between flexible fits, the lower estimate wins.
 _MARGIN = 1.5
 _FEW_ROWS = 20  # With so few, the error is itself in doubt, and the margin doubles.
 
@@ -22,7 +22,12 @@ def choose(field: Sequence[Candidate]) -> Candidate:
         return field[0]
     best = min(field, key=lambda candidate: candidate.held_out_loss)
     ranked = sorted(field, key=lambda c: (_complexity(c.network), c.held_out_loss))
-    return next(candidate for candidate in ranked if not beats(best, candidate))
+    # A model that is worse than a simpler one is no compromise.
+    least = np.minimum.accumulate([candidate.held_out_loss for candidate in ranked])
+    front = (
+        c for c, loss in zip(ranked, least, strict=True) if c.held_out_loss <= loss
+    )
+    return next(candidate for candidate in front if not beats(best, candidate))
 
 
 def beats(richer: Candidate, simpler: Candidate) -> bool:
@@ -79,8 +84,8 @@ def _gain(richer: Candidate, simpler: Candidate) -> tuple[float, float]:
 
 
 def _is_clear(simpler: Candidate, gain: float, error: float) -> bool:
-    margin = _MARGIN * (1 + _FEW_ROWS / simpler.n_independent)
-    return gain > margin * simpler.identification**2 * error + EXACT
+    margin = _MARGIN * simpler.identification**2 if simpler.network.n_kernels else 1
+    return gain > margin * (1 + _FEW_ROWS / simpler.n_independent) * error + EXACT
 
 
 def _complexity(network: Network) -> tuple[int, ...]:
