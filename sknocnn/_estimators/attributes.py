@@ -18,6 +18,7 @@ from .._typing import Array
 from ..activations import get_activation
 from . import storage
 from .parameters import asked_poolings
+from .summary import dump_summary
 
 
 def fitted_attributes(estimator: Any, fit: Fit, memory: Memory) -> dict[str, Any]:
@@ -26,7 +27,7 @@ def fitted_attributes(estimator: Any, fit: Fit, memory: Memory) -> dict[str, Any
     attributes = _formula_attributes(
         estimator, model.formula, model.network, model.loss
     )
-    attributes["_state"] |= storage.dump(model, memory)
+    attributes["_state"] |= storage.dump(model, memory) | dump_summary(fit)
     alpha = model.penalty.alpha
     if not model.network.n_kernels:
         slopes = [w for n, w in model.network.slices.items() if n in LINEAR]

@@ -34,6 +34,7 @@ from .input import INPUT_ATTRIBUTES, query_rows, require_default_output, trainin
 from .migration import migrated
 from .parameters import make_seed, make_settings
 from .progress import Progress
+from .summary import ImportancesMixin
 
 Train = Callable[[Training, Settings, Monitor, int], tuple[Fit, stream.Memory]]
 
@@ -45,6 +46,7 @@ def can_stream(estimator: Any) -> bool:
 
 
 class BaseCNN(
+    ImportancesMixin,
     CallbackSupportMixin,
     ClassNamePrefixFeaturesOutMixin,
     TransformerMixin,
