@@ -1,5 +1,6 @@
 """How many kernels the data support."""
 
+from .._init.resizing import has_spares
 from .._model.network import Network
 from .._optim.gauss_newton import IDENTIFIED
 from . import repair
@@ -47,11 +48,13 @@ def without_spare_kernels(best: Candidate) -> Candidate:
     if network.is_plain and at_zero and not best.arena.problem.settings.may_be_free:
         return best  # A zero kernel would still add a constant.
     while best.noise < NOISELESS and best.network.n_kernels > 1:
-        if best.is_exact and best.identification > IDENTIFIED:
+        is_identified = best.is_exact and best.identification > IDENTIFIED
+        if is_identified and not has_spares(best.network, best.arena.target):
             break
         start = repair.narrowed(best, best.network, best.network.n_kernels - 1)
         trial = best.arena.descend(start, best.penalty, BRIEF_STEPS, best.start)
-        trial = trial.continued() if trial.noise < 1e3 * NOISELESS else trial
+        if not trial.descent.converged and trial.noise < 1e3 * NOISELESS:
+            trial = trial.continued()
         if not (trial.is_exact or trial.noise < 2 * best.noise):
             break
         best = trial

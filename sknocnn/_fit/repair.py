@@ -60,7 +60,9 @@ def repaired(best: Candidate, rival_loss: float) -> Candidate:
             break
         lead = max(1 - best.noise / (2 * rival_loss + 1e-300), 0)
         hope = best.determined[best.penalty.is_nonlinear].mean() ** 4 * lead**2
-        has_patience = n_stalls + 0.5 < hope * (2 + _STALLS / ratio**1.5)
+        # The more digits a fit explains, the less likely it is that the rest is noise.
+        digits = max(2, -np.log10(best.noise + 1e-300))
+        has_patience = n_stalls + 0.5 < hope * (digits + _STALLS / ratio**1.5)
         if not (has_patience and work + best.work < hope * _likeness(best) * _WORK):
             break
         wide = _descended(_widened(best, extends, rng), best, hope, 1.0)

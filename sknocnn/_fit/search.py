@@ -84,7 +84,7 @@ def _repaired(field: list[Candidate], linear_loss: float) -> list[Candidate]:
     plain = [c for c in ranked if c.network.is_plain][:1]
     free = [c for c in ranked if not c.network.is_plain]
     if plain:
-        # Its rival lies between the linear model and free weights, which have more luck.
+        # Free weights may only have had more luck, so they count for half in its rival.
         best_loss = min([linear_loss, *(c.held_out_loss for c in free)])
         plain = [repair.repaired(plain[0], (best_loss * linear_loss) ** 0.5)]
         if _lacks_nothing(plain[0]):

@@ -29,7 +29,7 @@ class Starts:
     def __iter__(self) -> Iterator[Network]:
         """Those that the settings allow, simplest first."""
         settings = self.arena.problem.settings
-        # Beyond the paper's t <= k, plain is a long shot unless it suits any units of y.
+        # Beyond the paper's t <= k, plain is a long shot unless any unit of y suits it.
         is_narrow = self.n_kernels <= settings.layout.patch_size
         is_likely = is_narrow or settings.activation.degree or not settings.may_be_free
         if settings.may_be_plain and is_likely:

@@ -72,7 +72,7 @@ class Moments:
         return solution[which].reshape(shape)
 
     def _beyond(self, order: int, values: Array) -> Array:
-        """What polynomials up to `order` leave of each column, times the root weights."""
+        """What polynomials up to `order` leave of `values`, times the root weights."""
         columns, size = self.columns, len(self.columns)
         features = [self.groups.sum(columns).T]
         if order == 2:

@@ -30,7 +30,7 @@ class Target:
         return (deviations.T * np.sqrt(self.shares)).T
 
     def design(self, shares: Array) -> Array:
-        """Kernels' shares (n_rows, n_kernels, n_outputs), with a line for each value."""
+        """Shares (n_rows, n_kernels, n_outputs), with a line for each value."""
         return self.centred(shares).swapaxes(1, 2).reshape(self.values.size, -1)
 
     def factors(self, shares: Array, ridge: float = 1e-6) -> Array:

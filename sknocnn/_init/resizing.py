@@ -14,7 +14,7 @@ from ..metrics import match_kernels
 from .outputs import Target, is_sided, mirrored, weight_sizes, working_target
 
 _PRECISE = 1e-4
-_LEAST_RIDGE = 1e-13
+_ROUNDING = 1e-13
 
 
 def unit_rows(rows: Array) -> Array:
@@ -37,7 +37,7 @@ def random_kernels(frame: Frame, count: int, rng: np.random.Generator) -> Array:
 
 
 def probe_kernels(network: Network, count: int, rng: np.random.Generator) -> Array:
-    """Kernels that a bad minimum is likely to lack: mirrors, shifts, blends, any others."""
+    """What a bad minimum is likely to lack: mirrors, shifts, blends, any others."""
     own = unit_rows(network.kernels)
     blends = unit_rows(rng.standard_normal((count, len(own))) ** 3 @ own)
     share = np.linspace(0, 1, count)[:, None] ** 2
@@ -66,7 +66,7 @@ def _shifts(network: Network) -> list[Array]:
 
 
 def joined(first: Network, second: Network) -> Network:
-    """The kernels of both, with the other terms of the first. Both have the same terms."""
+    """The kernels of both, which have the same terms, and the rest of the first."""
     weights = {
         name: np.vstack([first.weights[name], second.weights[name]])
         for name in first.kernel_terms
@@ -125,14 +125,22 @@ def extended(
 def distinctness(network: Network, target: Target) -> float:
     """How much of a typical kernel's share the others cannot make up for: 0 to 1."""
     design = unit_rows(target.design(target.rows.stack(network.shares)).T)
-    inverse = np.linalg.inv(design @ design.T + _LEAST_RIDGE * np.eye(len(design)))
+    inverse = np.linalg.inv(design @ design.T + _ROUNDING * np.eye(len(design)))
     return float(np.median(1 / inverse.diagonal()))
+
+
+def has_spares(network: Network, target: Target) -> bool:
+    """Whether, to rounding, a kernel does nothing or two are parallel."""
+    variances = (target.design(target.rows.stack(network.shares)) ** 2).sum(axis=0)
+    directions = unit_rows(network.kernels[:, :-1])
+    cosines = np.abs(np.triu(directions @ directions.T, 1))
+    return bool(min(variances.min(), 1 - cosines.max()) < _ROUNDING)
 
 
 def pruned(network: Network, target: Target, count: int, noise: float = 1.0) -> Network:
     """Drop, one at a time, the kernel whose share the others best make up for.
 
-    Near an exact fit they may also move a little, and the ridge stays below the `noise`.
+    Near an exact fit they may also move a little, and the ridge is below the `noise`.
     Otherwise a near copy of a long kernel would be rated above a short kernel.
     """
     if count >= network.n_kernels:
@@ -156,7 +164,7 @@ def pruned(network: Network, target: Target, count: int, noise: float = 1.0) -> 
     kept = np.arange(network.n_kernels)
     while len(kept) > count:
         index = np.concatenate([np.flatnonzero(owner == kernel) for kernel in kept])
-        ridge = np.clip(noise, _LEAST_RIDGE, 1e-6)
+        ridge = np.clip(noise, _ROUNDING, 1e-6)
         root = invert_factor(jittered_cholesky(gram[np.ix_(index, index)], ridge))
         # What a kernel alone explains lies in the span of its columns of the root.
         spans = np.linalg.qr(root.reshape(len(root), len(kept), -1).swapaxes(0, 1))[0]

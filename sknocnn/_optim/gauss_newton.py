@@ -1,7 +1,7 @@
 """Gradient descent preconditioned by a damped Gauss-Newton matrix.
 
-The damping follows Nielsen (1999). The penalty adapts as the descent goes. Near an exact
-fit, steps bend with the valley, much as in Transtrum and Sethna (2012).
+The damping follows Nielsen (1999). The penalty adapts as the descent goes. Near an
+exact fit, steps bend to follow a curved valley.
 """
 
 from collections.abc import Callable
@@ -79,7 +79,9 @@ def minimise(
     while True:
         state, has_stopped = _descend(objective, state, stopping, observe)
         if state.local.dispersion <= objective.floor:
-            return replace(state, converged=True)
+            # Even with no step taken, the ridge must vanish with the noise.
+            penalty = state.penalty.with_noise(_noise(objective, state))
+            return replace(state, penalty=penalty, converged=True)
         if has_stopped:
             return state
         rate = min(1, _UPDATES_TO_SETTLE / (n_updates := n_updates + 1)) ** 2
@@ -128,10 +130,10 @@ def _descend(
         tol = max(stopping.tol, stopping.valley_tol * is_damped)
         enough = (tol * state.local.dispersion + objective.floor) / 2
         # A small step proves nothing if needless damping is what made it small.
-        if step.promise <= enough and is_damped and accuracy > _WELL_PREDICTED:
-            if state.damping > _LEAST_DAMPING:
-                state = replace(state, damping=state.damping / 30)
-                continue
+        is_needless = accuracy > _WELL_PREDICTED and state.damping > _LEAST_DAMPING
+        if step.promise <= enough and is_damped and is_needless:
+            state = replace(state, damping=state.damping / 30)
+            continue
         has_steps = len(state.losses) < stopping.max_iter
         # The next promise should shrink by as much as this one did.
         is_last = step.promise**2 < enough * max(last_promise, step.promise)
