@@ -38,7 +38,9 @@ def with_peak_kernels(
         gram = gram - np.outer(gram[pick], gram[pick]) / norms[pick]
     kernels = np.vstack([network.kernels[kept], probes[picked]])
     terms = [*network.weights, "max"]
-    fresh = blank_network(network.frame, network.activation, kernels, terms, network.n_outputs)
+    fresh = blank_network(
+        network.frame, network.activation, kernels, terms, network.n_outputs
+    )
     slopes = {n: w for n, w in network.weights.items() if n not in network.kernel_terms}
     return fit_weights(replace(fresh, weights=fresh.weights | slopes), target)
 
@@ -49,7 +51,10 @@ def _probes(network: Network, batch: Batch, rng: np.random.Generator) -> Array:
     random = random_kernels(frame, _PROBES + network.n_kernels, rng)
     # Weights that are random in the user's own coordinates favour the main axes.
     spreads = np.linalg.norm(frame.loadings, axis=0)
-    smooth = random[::2] * np.r_[np.linalg.norm(frame.loadings / (spreads + 1e-300), axis=1), 0]
+    smooth = (
+        random[::2]
+        * np.r_[np.linalg.norm(frame.loadings / (spreads + 1e-300), axis=1), 0]
+    )
     axes = np.eye(frame.size)[-2 : -2 - _PROBES // 8 : -1]
     probes = np.vstack([network.kernels, axes, smooth, random[1::2]])
     probes = np.vstack([probes, -probes])

@@ -98,11 +98,11 @@ def _adapt(objective: Objective, state: Descent, rate: float) -> tuple[Descent, 
     determined = state.local.curvature.inverse(penalty.strengths / n_rows).determined()
     state = replace(state, degrees_of_freedom=float(determined.sum()))
     new = penalty.updated(state.parameters, determined, rate)
-    new = new.with_noise(_noise(objective, state))
+    new = new.with_noise(penalty.noise ** (1 - rate) * _noise(objective, state) ** rate)
     change = np.log((new.strengths + 1e-300) / (penalty.strengths + 1e-300))
     # Only parameters that data and ridge share between them can feel a change.
     felt = determined * (1 - determined)
-    if felt @ change**2 < _STEADY * (felt.sum() + 1) and state.converged:
+    if state.converged and not felt @ change**2 >= _STEADY * (felt.sum() + 1):
         return state, True
     return replace(state, penalty=new), False
 
