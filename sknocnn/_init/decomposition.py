@@ -60,12 +60,17 @@ def _diagonalise(slices: Array, rng: np.random.Generator) -> tuple[Array, Array]
 
 def _refine(slices: Array, directions: Array, mixture: Array) -> Array:
     """Alternating least squares, then the nearest symmetric factors."""
-    tl.set_backend("numpy", local_threadsafe=True)
-    start = CPTensor((None, [mixture, directions, directions.copy()]))
-    _, (_, left, right) = parafac(
-        slices, len(slices), n_iter_max=15, init=start, tol=1e-3, l2_reg=1e-4
+    # Static dispatch has bound TensorLy's functions to one backend, for all threads.
+    tl.set_backend(getattr(tl.backend.eps, "__self__", "numpy"), local_threadsafe=True)
+    tensor, *factors = (
+        tl.tensor(part, dtype=tl.backend.float64)
+        for part in (slices, mixture, directions, directions)
     )
-    left, right = _unit_columns(left), _unit_columns(right)
+    start = CPTensor((None, factors))
+    _, (_, *ends) = parafac(
+        tensor, len(slices), n_iter_max=15, init=start, tol=1e-3, l2_reg=1e-4
+    )
+    left, right = (_unit_columns(tl.to_numpy(end)) for end in ends)
     return _unit_columns(left + right * np.copysign(1, (left * right).sum(axis=0)))
 
 
