@@ -39,8 +39,8 @@ def migrated(attributes: dict[str, Any]) -> dict[str, Any]:
     found = attributes.get("_state", {}).get("format", 0)
     if found > storage.FORMAT:
         raise ValueError(
-            f"This model is stored in format {found}, but this version of sknocnn reads "
-            f"only formats up to {storage.FORMAT}. Upgrade sknocnn to open it."
+            f"This model is stored in format {found}, but this version of sknocnn "
+            f"reads only formats up to {storage.FORMAT}. Upgrade sknocnn to open it."
         )
     if "linear" not in attributes:
         attributes = attributes | _ADDED_PARAMETERS
@@ -57,7 +57,9 @@ def _from_format_1(attributes: dict[str, Any]) -> dict[str, Any]:
     if old["kept"] is not None:
         X, y, weight, _ = old["kept"]
         kept = Block(X, y[:, None], weight)
-    memory = Memory(kept, None, old["due"] if kept else 0, model.local.loss * model.loss.unit)
+    memory = Memory(
+        kept, None, old["due"] if kept else 0, model.local.loss * model.loss.unit
+    )
     state = storage.dump_formula(model.formula, model.loss, is_padded, False)
     return {
         "_state": state | storage.dump(model, memory),

@@ -134,8 +134,8 @@ def load_memory(state: dict[str, Any]) -> Memory:
 def _require_whole(state: dict[str, Any]) -> None:
     if "model" not in state:
         raise ValueError(
-            "This model was taken from a fit in progress. It predicts complete rows, but "
-            "its uncertainty and its moments are known only once the fit has ended."
+            "This model was taken from a fit in progress. It predicts complete rows, "
+            "but its uncertainty and moments are known only once the fit has ended."
         )
 
 

@@ -20,12 +20,14 @@ from .._model.network import Network
 from .._optim.curvature import from_rows
 from .._optim.objective import Chunk, Local, Source, weighted_jacobian
 from .._typing import Array
-from .replay import expected, replayed
+from .replay import expected, replayed, within_range
 
 _PROBES = 32
 _MOST_COLUMNS = 256  # Beyond it, only a network with a linear term pays for them.
 _LEAST_ROWS, _ROWS_A_FEATURE = 600, 4
-_RIDGE = 1e-6  # Where the synthetic rows barely vary beside the true, they do not judge.
+_RIDGE = (
+    1e-6  # Where the synthetic rows barely vary beside the true, they do not judge.
+)
 
 
 class Sketch(NamedTuple):
@@ -153,7 +155,7 @@ class SketchedPast:
 
     @cached_property
     def _own_raw(self) -> tuple[Array, Array]:
-        """The model's raw predictions in the user's units: on X, and once it is moved."""
+        """The model's raw predictions in the user's units: on X, and on X moved."""
         network, loss = self.model.network, self.model.loss
         raw = network.predict(Batch(network.frame, self.X))
         both = raw, self._moved(raw, None)[0]
@@ -190,15 +192,21 @@ def sketched_past(
     n_features = size + _PROBES + min(len(network.frame.columns.index), _MOST_COLUMNS)
     n_features = n_features if sketch is None else len(sketch.gram)
     count = max(_LEAST_ROWS, _ROWS_A_FEATURE * n_features)
-    X = np.concatenate([replayed(model, count, rng), real[: count // 2]])
+    X = np.concatenate(
+        [replayed(model, count, rng), within_range(model, real[: count // 2])]
+    )
     lines = features(network, Batch(network.frame, X))
     if sketch is None:
         gradient = np.zeros((lines.shape[1], network.n_outputs))
         sketch = Sketch(lines[:count].T @ lines[:count] / count, gradient)
         if _has_even_fisher(loss) and size:
-            gram = model.local.curvature.dense() / loss.fisher(X, X)[0, 0, 0]
+            curvature = model.local.curvature
+            dense = curvature.dense().astype(float)
+            gram = dense / loss.fisher(X, X)[0, 0, 0]
+            # What balances the ridge, as far as a gradient of these rows could.
             ridge = model.penalty.strengths / model.n_independent
-            gradient = -(ridge * network.parameters)[:, None] * loss.unit / loss.scale
+            step = curvature.inverse(ridge).solve(ridge * network.parameters)
+            gradient = -(dense @ step)[:, None] * loss.unit / loss.scale
             own = SketchedPast(model, X, lines[:, :size], Sketch(gram, gradient))
             sketch = own.carried(network, loss)
     return SketchedPast(model, X, lines, sketch)

@@ -48,6 +48,11 @@ def begin(
     rows: Training, settings: Settings, monitor: Monitor, seed: int
 ) -> tuple[Fit, Memory]:
     """Fit the first rows of a stream."""
+    if rows.reduce(lambda _: True, max) is None:
+        # No row has weight. A constant stands in, until the first row that has.
+        blank = _blank(settings)
+        fit = fit_rows(Training(ArrayRows(blank)), settings, monitor, seed, None)
+        return fit, Memory(blank.take(slice(0)), due=1)
     fit = fit_rows(rows, settings, monitor, seed, None)
     model, n_rows, enough = fit.model, fit.model.survey.tally.n_rows, _enough(settings)
     assert fit.sample is not None
@@ -256,6 +261,16 @@ def _n_varying(survey: Survey) -> int:
 
 def _enough(settings: Settings) -> int:
     return 2 * settings.search_rows
+
+
+def _blank(settings: Settings) -> Block:
+    layout, loss = settings.layout, settings.loss
+    X = np.zeros((1, len(layout.kinds)))
+    if layout.is_ragged:
+        X = np.fromiter(
+            [np.zeros((layout.tile[1], layout.image[2] + layout.n_extras))], object
+        )
+    return Block(X, np.ones((1, getattr(loss, "n_classes", 1))))
 
 
 def _flat(block: Block) -> Block:

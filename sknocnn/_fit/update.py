@@ -13,6 +13,7 @@ from .._data.training import Training
 from .._inference.fitted import Model, importance
 from .._inference.hessian import exact_curvature
 from .._model.batch import Batch
+from .._optim.curvature import from_rows
 from .._optim.gauss_newton import Stopping, minimise
 from .._optim.objective import Local, MeanLoss, PassingRows
 from .._optim.penalty import make_penalty
@@ -68,6 +69,7 @@ class _PastAndBatch:
     past: Past | None
     batch: MeanLoss
     share: float  # The batch's share of all weight.
+    gauge: Array  # Directions that are held still.
 
     @property
     def n_independent(self) -> float:
@@ -78,7 +80,15 @@ class _PastAndBatch:
         return 1e3 * self.batch.floor
 
     def evaluate(self, parameters: Array) -> Local:
-        return self.blended(parameters, self.batch.evaluate(parameters))
+        local = self.blended(parameters, self.batch.evaluate(parameters))
+        if not len(self.gauge):
+            return local
+        along = self.gauge @ (parameters - self.batch.network.parameters)
+        return local._replace(
+            loss=local.loss + along @ along / 2,
+            gradient=local.gradient + along @ self.gauge,
+            curvature=local.curvature + from_rows(self.gauge),
+        )
 
     def blended(self, parameters: Array, batch: Local) -> Local:
         if self.past is None:
@@ -86,6 +96,24 @@ class _PastAndBatch:
         parts = zip(self.past(parameters)[:4], batch[:4], strict=True)
         mixed = (old * (1 - self.share) + new * self.share for old, new in parts)
         return batch._replace(**dict(zip(Local._fields, mixed, strict=False)))
+
+
+def _rescalings(model: Model) -> Array:
+    """The directions in which a homogeneous kernel trades scale with its weights.
+
+    They change no prediction, but a summary of the past holds at one scale only.
+    """
+    network, size = model.network, len(model.network.parameters)
+    if network.is_plain or not (network.n_kernels and network.activation.degree):
+        return np.empty((0, size))
+    lines = []
+    for own in np.eye(network.n_kernels):
+        weights = network.scaled(1 - network.activation.degree * own).weights
+        kernels = network.kernels * (1 + own[:, None])
+        line = replace(network, kernels=kernels, weights=weights).parameters
+        line = line - network.parameters
+        lines.append(line / (np.linalg.norm(line) + 1e-300))
+    return np.array(lines) * np.sqrt(model.local.curvature.diagonal().mean())
 
 
 def updated(
@@ -102,7 +130,8 @@ def updated(
         model, survey=survey, n_independent=min(n_independent, n_observations)
     )
     share, source = new.survey.tally.weight / survey.tally.weight, new.source(model)
-    objective = _PastAndBatch(past, MeanLoss(network, source), share)
+    gauge = _rescalings(model)[: None if past else 0]
+    objective = _PastAndBatch(past, MeanLoss(network, source), share, gauge)
 
     penalty = replace(model.penalty, is_adaptive=False)
     if settings.alpha is not None:
@@ -125,6 +154,9 @@ def updated(
         exact, hessian = exact_curvature(network, source)
         local = objective.blended(descent.parameters, exact)
         hessian = model.hessian + share * (hessian - model.hessian)
+    elif len(gauge):
+        last = objective.batch.evaluate(descent.parameters)
+        local = objective.blended(descent.parameters, last)
     shares = network.shares(Batch(network.frame, new.sample.block.X))
     change = importance(shares, new.sample.shares) - model.importance
     inverse = local.curvature.inverse(penalty.strengths / model.n_independent)
