@@ -18,9 +18,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import config_context
 from sklearn.metrics import accuracy_score, r2_score
 
-from sknocnn import _score
 from sknocnn._data.rows import join
-from sknocnn._input import query_rows, training_rows
+from sknocnn._data.training import Training
+from sknocnn._estimators import score
+from sknocnn._estimators.input import query_rows, training_rows
 from sknocnn.metrics import recovery_error
 
 
@@ -96,10 +97,10 @@ def test_only_the_subsample_reaches_the_client(client):
 
 def test_errors_are_those_of_memory(client):
     X, y, _ = planted(30_000)
-    X[12_345, 3] = np.nan
+    X[12_345, 3] = np.inf
     messages = []
     for data in ((X, y), (da.from_array(X, (7000, 24)), da.from_array(y))):
-        with pytest.raises(ValueError, match="X contains NaN") as error:
+        with pytest.raises(ValueError, match="X contains inf") as error:
             regressor(3, 6, "relu").fit(*data)
         messages.append(str(error.value))
     assert messages[0] == messages[1]
@@ -254,12 +255,12 @@ def test_any_chunking_gives_the_rows_of_memory(local, seed):
     model = regressor()
     rows = training_rows(model, chunked(X), chunked(y), chunked(weight), True)
     assert rows.row_shape == X.shape[1:]
-    block = gathered(rows.strided(7, 2).mapped(negated).strided(1, 3))
+    block = gathered(Training(rows).strided(7, 2).then(negated).strided(1, 3))
     for got, expected in zip(block, (-X, y, weight), strict=False):
         assert_array_equal(got, expected[9::6])
     lazy = query_rows(model, chunked(X)).concatenate(sums, 1)
     assert_allclose(lazy.compute(), sums(X))
-    assert pickle.loads(pickle.dumps(rows.mapped(join))).row_shape == X.shape[1:]
+    assert pickle.loads(pickle.dumps(rows)).row_shape == X.shape[1:]
 
 
 def test_masked_values_are_missing(local):
@@ -318,9 +319,7 @@ def test_labels_and_accuracy(local, dtype):
     for labels in (frame.y, frame.y.repartition(npartitions=1), y):
         rows = rows_of(frame[["x"]], labels, frame.w, labels=True)
         assert gathered(rows).y.tolist() == y.tolist()
-        assert _score.accuracy(rows, lambda X: names[X[:, 0]]) == pytest.approx(
-            expected
-        )
+        assert score.accuracy(rows, lambda X: names[X[:, 0]]) == pytest.approx(expected)
 
 
 def test_score_is_that_of_memory(local):

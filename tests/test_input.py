@@ -7,11 +7,12 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from sklearn.base import BaseEstimator
 
 from sknocnn._data.rows import join
-from sknocnn._input import query_rows, training_rows
+from sknocnn._data.training import Training
+from sknocnn._estimators.input import query_rows, training_rows
 
 
 class Reader(BaseEstimator):
@@ -200,11 +201,10 @@ def test_class_labels_are_left_as_they_are(y):
     assert [(type(a), a) for a in got.tolist()] == [(type(a), a) for a in y]
 
 
-def test_maps_are_lazy_and_compose_in_order():
-    rows = Reader().read(np.ones((9, 2, 3)))
-    rows.mapped(lambda _: pytest.fail("read too early")).strided(0, 2)
-    rows = rows.mapped(lambda block: block._replace(X=2 * block.X, y=block.y + 1))
-    rows = rows.mapped(lambda block: block._replace(y=np.outer(block.y, [1, 10])))
-    assert rows.row_shape == (2, 3)
+def test_steps_are_lazy_and_compose_in_order():
+    rows = Training(Reader().read(np.ones((9, 2, 3))))
+    rows.then(lambda _: pytest.fail("read too early")).strided(0, 2)
+    rows = rows.then(lambda block: block._replace(X=2 * block.X, y=block.y + 1))
+    rows = rows.then(lambda block: block._replace(y=np.outer(block.y, [1, 10])))
     assert_array_equal(blocks_of(rows.strided(1, 4))[0].y, [[2, 20], [6, 60]])
-    assert_allclose(rows.concatenate(lambda X: X[:, 0], 3), 2)
+    assert_array_equal(blocks_of(rows)[0].X, 2)

@@ -77,7 +77,14 @@ def test_weights_are_repeated_rows(seed):
     weight = np.random.default_rng(seed).integers(0, 4, 300)
     repeated = predictions(X.repeat(weight, axis=0), y.repeat(weight), at=X)
     assert_same(predictions(X, y, weight), repeated, 1e-9)
-    assert_same(predictions(X, y, 1e-30 * weight), repeated)
+
+
+def test_relative_weights_have_no_scale():
+    X, y = demand(300)
+    weight = np.random.default_rng(0).lognormal(size=300)
+    expected = predictions(X, y, weight)
+    for factor in (1e-30, 1 / weight.sum(), 1e6):
+        assert_same(predictions(X, y, factor * weight), expected)
 
 
 def test_weights_are_repeated_rows_past_the_subsample():
@@ -86,7 +93,8 @@ def test_weights_are_repeated_rows_past_the_subsample():
     y[weight == 0] = 1e9
     weighted = regressor(3, 6, "relu").fit(X, y, 1e-60 * weight)
     repeated = regressor(3, 6, "relu").fit(X.repeat(weight, axis=0), y.repeat(weight))
-    assert (np.abs(weighted.coef_ - repeated.coef_) < 0.5 * weighted.coef_std_).all()
+    # Noise of 0.2 leaves each entry about 0.003 from the truth.
+    assert_allclose(weighted.coef_, repeated.coef_, rtol=0, atol=1e-3)
 
 
 def read_only(X):

@@ -1,5 +1,6 @@
 """What users install, and what they have stored."""
 
+import gzip
 import pickle
 import pickletools
 import shutil
@@ -12,6 +13,7 @@ from helpers import demand, regressor
 from numpy.testing import assert_allclose, assert_array_equal
 
 ROOT = Path(__file__).parents[1]
+STORED = ROOT / "tests" / "stored"
 PROGRAM = """
 import pathlib, sknocnn
 folder = pathlib.Path(sknocnn.__file__).parent
@@ -59,10 +61,37 @@ def test_pickle_names_only_the_public_class_and_holds_no_rows():
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 def test_format_1_opens_whole():
     """The file holds models, rows, and what the models then gave for those rows."""
-    cases = pickle.loads((ROOT / "tests" / "stored" / "format_1.pkl").read_bytes())
+    cases = pickle.loads((STORED / "format_1.pkl").read_bytes())
     assert len(cases) == 3
     for model, X, y, mean, std, shares in cases:
         assert_allclose(model.predict(X, return_std=True), (mean, std), rtol=1e-7)
         assert_allclose(model.transform(X), shares, rtol=1e-7, atol=1e-9)
         before = model.score(X, y)
         assert before < model.partial_fit(X, y).score(X, y) < 1
+
+
+KINDS = pickle.loads(gzip.decompress((STORED / "format_1_kinds.pkl.gz").read_bytes()))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("name", KINDS)
+def test_every_kind_of_format_1_model(name):
+    """Each is a pickle, new rows with their targets, and what it then gave for them."""
+    stored, X, y, mean, std, shares = KINDS[name]
+    model = pickle.loads(stored)
+    if name == "unfitted":
+        assert model.fit(X, y).transform(X).shape == shares.shape
+        return
+    model = pickle.loads(pickle.dumps(model))
+    assert_allclose(model.predict(X, return_std=True), (mean, std), rtol=1e-5)
+    assert_allclose(model.transform(X), shares, rtol=1e-7, atol=1e-9)
+    if hasattr(model, "partial_fit"):
+        before = model.score(X, y)
+        assert before < model.partial_fit(X, y).score(X, y) < 1
+
+
+def test_later_format_is_refused():
+    model = regressor(2, 3).fit(*demand(100))
+    model._state["format"] += 1
+    with pytest.raises(ValueError, match="Upgrade sknocnn"):
+        pickle.loads(pickle.dumps(model))

@@ -1,0 +1,200 @@
+"""Repeated rows, weights and extreme cells; and the sampler that has to bear them."""
+
+import dask.array as da
+import numpy as np
+import pytest
+from helpers import forward, planted, regressor, weather
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import optimize, stats
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.linear_model import LinearRegression
+
+from sknocnn._data.layout import GridLayout
+from sknocnn._data.rows import ArrayRows, Block
+from sknocnn._data.sampling import draw_sample
+from sknocnn._data.survey import take_survey
+from sknocnn._data.training import Training
+from sknocnn.metrics import match_kernels
+
+LAYOUT = GridLayout((1, 2, 1), (1, 2), (1, 2), 0)
+
+
+def days(seed=0, n=1000, r=8):
+    """Training rows, test rows, and the best R² that the noise allows."""
+    X, y = weather(n + 1500, r, seed)
+    return X[:n], y[:n], (X[n:], y[n:]), 1 - 25 / y[n:].var()
+
+
+def score(X, y, test, weight=None):
+    return regressor(kernel_size=2).fit(X, y, weight).score(*test)
+
+
+@pytest.mark.parametrize(("n", "share"), [(1000, 0.2), (1000, 0.5), (20_000, 0.5)])
+def test_closed_days(n, share):
+    X, y, test, best = days(1, n)
+    X[: int(share * n)], y[: int(share * n)] = 0, 0
+    model = regressor(kernel_size=2).fit(X, y)
+    assert model.score(*test) > best - 0.02
+    assert abs(model.predict(X[:1])[0]) < 2
+
+
+@pytest.mark.parametrize("n_columns", [2, 4])
+def test_binary_columns_and_target(n_columns):
+    rng = np.random.default_rng(n_columns)
+    X = rng.integers(0, 2, (5000, n_columns))
+    chance = 0.1 + 0.8 * X[:, 0]
+    model = regressor().fit(X, rng.random(5000) < chance)
+    assert_allclose(model.predict(X), chance, atol=0.04)
+
+
+@pytest.mark.parametrize("weight", [300, 300.5])
+def test_one_heavy_row(weight):
+    X, y, test, _ = days(2)
+    weights = np.r_[weight, np.ones(999)]
+    assert score(X, y, test, weights) > score(X, y, test) - 0.03
+
+
+@pytest.mark.parametrize(("sigma", "seed"), [(2, 0), (3, 1)])
+def test_lognormal_weights(sigma, seed):
+    X, y, test, _ = days(seed)
+    weight = np.random.default_rng(seed).lognormal(0, sigma, len(y))
+    boosted = HistGradientBoostingRegressor(random_state=0).fit(X, y, weight)
+    assert score(X, y, test, weight) > boosted.score(*test)
+
+
+@pytest.mark.parametrize("total", [1, 1e9])
+def test_shares_and_populations(total):
+    X, y, test, best = days(3)
+    weight = np.random.default_rng(0).uniform(1, 5, len(y))
+    weight *= total / weight.sum()
+    assert score(X, y, test, weight.round() if total > 1 else weight) > best - 0.02
+
+
+@pytest.mark.parametrize("kind", ["weather", "wide"])
+def test_every_row_twice(kind):
+    X, y, test, _ = days(4, 200)
+    if kind == "wide":
+        rng = np.random.default_rng(0)
+        X = rng.standard_normal((540, 1)) + rng.standard_normal((540, 100))
+        y = X.mean(axis=1) + 0.5 * rng.standard_normal(540)
+        X, y, test = X[:40], y[:40], (X[40:], y[40:])
+    once, twice = (
+        regressor(kernel_size=2).fit(np.tile(X, (n, 1)), np.tile(y, n)) for n in (1, 2)
+    )
+    assert_allclose(*(m.predict(test[0], return_std=True) for m in (once, twice)), 1e-3)
+
+
+def test_inverse_variances_give_the_errors_of_curve_fit():
+    X, y, coef = planted(3000, "tanh", k=3, t=2)
+    rng = np.random.default_rng(0)
+    sigma = 0.1 * rng.lognormal(0, 0.5, len(y))
+    y = y + sigma * rng.standard_normal(len(y))
+
+    def curve(X, *flat):
+        return forward(X.reshape(-1, 4, 3), np.reshape(flat, (2, 3)), "tanh")
+
+    _, covariance = optimize.curve_fit(curve, X, y, coef.ravel(), sigma)
+    model = regressor(2, 3, "tanh").fit(X, y, sigma**-2)
+    errors = model.coef_std_[match_kernels(coef, model.coef_)[0]]
+    assert_allclose(errors.ravel(), np.sqrt(covariance.diagonal()), rtol=0.03)
+
+
+@pytest.mark.parametrize("n", [300, 3000, 12_000])
+def test_counts_give_the_errors_of_repeats_at_every_size(n):
+    X, y, _ = planted(n, noise=0.1, k=3, t=2)
+    once, counted, repeated, relative = (
+        regressor(2, 3, "relu").fit(*data).coef_std_
+        for data in (
+            (X, y),
+            (X, y, np.full(n, 10)),
+            (X.repeat(10, axis=0), y.repeat(10)),
+            (X, y, np.full(n, 11)),
+        )
+    )
+    assert np.isfinite(once).all()
+    assert_allclose([counted, repeated], [once / np.sqrt(10)] * 2, rtol=0.03)
+    assert_allclose(relative, once, rtol=1e-3)
+
+
+@pytest.mark.parametrize("value", [99999, -9999])
+def test_one_wild_cell(value):
+    X, y, test, _ = days(5, 500, 24)
+    clean = score(X, y, test)
+    X[17, 6] = value
+    assert score(X, y, test) > clean - 0.02
+
+
+def test_prediction_never_clips():
+    X = np.random.default_rng(0).standard_normal((300, 4))
+    y, X[0, 0] = X.sum(axis=1), 99999
+    assert regressor().fit(X, y).predict([[1e5, 0, 0, 0]]) == pytest.approx(1e5, 0.01)
+
+
+def test_feature_that_varies_by_rounding_alone():
+    X, y, (new_X, new_y), best = days(6)
+    level = np.float32(20.1)
+    wobble = np.random.default_rng(0).choice(
+        [level, np.nextafter(level, 21)], (1000, 8)
+    )
+
+    def with_third(X, values):
+        X = X.reshape(-1, 8, 2)
+        return np.dstack([X, np.broadcast_to(values, X.shape[:2])]).astype(np.float32)
+
+    model = regressor().fit(with_third(X, wobble), y)
+    assert model.score(with_third(new_X, 20.11), new_y) > best - 0.02
+
+
+def test_padding_far_from_the_data_is_as_good_as_dropping_the_spare_columns():
+    X, y, (new_X, new_y), _ = days(7)
+    X, new_X = X[:, :14] + 1000, new_X[:, :14] + 1000
+    dropped = regressor(kernel_size=4).fit(X[:, :12], y).score(new_X[:, :12], new_y)
+    padded = regressor(kernel_size=4, padding=True).fit(X, y).score(new_X, new_y)
+    assert padded > dropped - 0.01
+
+
+@pytest.mark.parametrize("kind", ["outlier", "ties", "heavy tail"])
+def test_subsample_is_uniform_whatever_y_holds(kind):
+    rng, n = np.random.default_rng(0), 100_000
+    X, y = np.c_[np.arange(n), rng.standard_normal(n)], rng.standard_normal(n)
+    y = {"outlier": np.r_[1e4, y[1:]], "ties": 1.0 * (y > 1), "heavy tail": 1 / y**2}[
+        kind
+    ]
+    rows, layout = Training(ArrayRows(Block(X, y[:, None]))), LAYOUT
+    block = draw_sample(rows, layout, take_survey(rows, layout), 3000, 0).block
+    assert 2700 < len(block.y) < 3300
+    assert_array_equal(y[block.X[:, 0].astype(int)], block.y[:, 0])
+    for drawn, whole in zip([*block.X.T, *block.y.T], [*X.T, y], strict=True):
+        assert stats.ks_2samp(drawn, whole).pvalue > 1e-3
+    # A draw by bands of y would leave long gaps between its ranks.
+    if kind != "ties":
+        assert np.diff(np.sort(y).searchsorted(np.sort(block.y[:, 0]))).max() < 500
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_repeats_weights_batches_and_chunks_give_least_squares(seed):
+    rng = np.random.default_rng(seed)
+    n, d = int(10 ** rng.uniform(2.5, 4.2)), rng.integers(1, 8)
+    X = rng.standard_normal((n, d)) * 10 ** rng.uniform(-3, 3, d)
+    X = 1.0 * (X > 0) if seed % 3 == 0 else X
+    y = (X / X.std(axis=0)).sum(axis=1) + rng.standard_normal(n)
+    index = np.repeat(np.arange(n), np.minimum(rng.zipf(2.5, n), 500))
+    index = index[np.argsort(y[index])] if seed % 2 else rng.permutation(index)
+    X, y, n = X[index], y[index], len(index)
+    weight = [
+        np.ones(n),
+        rng.integers(0, 4, n),
+        rng.dirichlet(np.ones(n)),
+        rng.lognormal(14, 1, n).round(),
+    ][seed % 4]
+    edges = np.sort(rng.choice(np.arange(5, n), 6, replace=False))
+    whole, lazy, streamed = (regressor(0, alpha=1e-9) for _ in range(3))
+    whole.fit(X, y, weight)
+    lazy.fit(da.from_array(X, (tuple(np.diff([0, *edges, n])), d)), y, weight)
+    for batch in np.split(np.arange(n), edges):
+        streamed.partial_fit(X[batch], y[batch], weight[batch])
+    expected = LinearRegression().fit(X / X.std(axis=0), y, weight)
+    for model in (whole, lazy, streamed):
+        assert_allclose(
+            model.predict(X), expected.predict(X / X.std(axis=0)), atol=0.01
+        )
