@@ -7,6 +7,7 @@ from calibration import LINKS, linked_teacher, maximum_likelihood
 from helpers import demand, regressor
 from layouts import KINDS, TARGETS, estimator, observe, raw_prediction
 from numpy.testing import assert_allclose
+from scipy import stats
 from sklearn import linear_model
 
 from sknocnn.metrics import match_kernels
@@ -105,6 +106,28 @@ def test_intervals_cover_small_and_large_means(loss, draw):
         assert low.min() >= 0 or loss not in ("poisson", "gamma")
     mean, std = model.predict(X, return_std=True)
     assert np.std((y - mean) / std) == pytest.approx(1, abs=0.07)
+
+
+@pytest.mark.parametrize("level", [0.2, 0.95, 0.9999])
+def test_intervals_for_counts_are_negative_binomial(level):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((300, 1))
+    y = rng.negative_binomial(np.exp(2 * X[:, 0]), 0.3)
+    model = regressor(0, loss="poisson").fit(X, y)
+    mean, std = (column[:, None] for column in model.predict(X, return_std=True))
+    tails, chance = (1 + np.array([-level, level])) / 2, mean / std**2
+    expected = stats.nbinom.ppf(tails, mean * chance / (1 - chance), chance)
+    assert_allclose(model.predict_interval(X, level), expected)
+
+
+@pytest.mark.parametrize("loss", ["poisson", "gamma"])
+def test_rows_far_from_the_data_get_finite_bounds(loss):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((300, 1))
+    model = regressor(0, loss=loss).fit(X, observe(loss, 2 * X[:, 0], rng))
+    far = np.array([[-1e6, -2000, -400, -30, 30, 400, 2000, 1e6]]).T
+    low, high = model.predict_interval(far).T
+    assert ((low >= 0) & (low <= high) & np.isfinite(high + model.predict(far))).all()
 
 
 @pytest.mark.parametrize("unit", [1, 0.37])

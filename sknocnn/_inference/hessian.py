@@ -14,7 +14,7 @@ from .._optim.objective import Chunk, Local, Source, gauss_newton_sums, mean_loc
 from .._typing import Array
 from .fitted import Model
 
-# A kernel whose share of the variance is below this is rounding, whatever its direction.
+# A kernel whose share of the variance is below this is rounding.
 _DEAD = 1e-14
 
 
@@ -68,7 +68,7 @@ def _reduced_hessian(model: Model) -> Array:
         return model.hessian
     entries = to_kernel_entries(network)
     if entries.shape[1] > len(entries):
-        entries = np.linalg.qr(entries.T, mode="r").T
+        entries = linalg.qr(entries.T, mode="economic")[1].T
     hessian = model.hessian.reshape(count, len(entries), count, len(entries))
     hessian = (hessian @ entries).transpose(2, 3, 0, 1) @ entries
     scales = kernel_scales(network, model.loss)

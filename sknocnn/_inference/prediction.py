@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -24,7 +24,7 @@ def over_gaps(
     layout: Layout,
     gaps: Callable[[], GapFiller],
     X: Array,
-    average: Callable[[Array], Array] = partial(np.mean, axis=0),
+    average: Callable[[Array], Array] = lambda draws: draws.mean(axis=0),
 ) -> tuple[Array, Array]:
     """The average and variance of a function of rows, over what their gaps may hold."""
     cells, groups = layout.cells(X)
@@ -125,8 +125,10 @@ class Uncertainty:
     def spread(self, X: Array, from_gaps: Array) -> Spread:
         """X is complete. `from_gaps` is a further variance, in the user's raw units."""
         model, network = self.model, self.model.network
-        jacobian = network.jacobian(network.forward(Batch(network.frame, X)))
-        variance = np.maximum(self.inverse.covariances(jacobian)[:, 0, 0], 0)
+        variance = np.zeros(len(X))
+        if len(network.parameters):  # A plain network on rows of zeros has none.
+            jacobian = network.jacobian(network.forward(Batch(network.frame, X)))
+            variance = np.maximum(self.inverse.covariances(jacobian)[:, 0, 0], 0)
         variance *= self.noise / model.n_independent
         variance += self._beyond_the_data(X) + from_gaps / model.loss.scale**2
         return Spread(variance, self.noise)

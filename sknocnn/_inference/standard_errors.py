@@ -79,7 +79,7 @@ def _coef_gradients(model: Model) -> Array:
         return gradients
     # The kernel also takes the scale of its weights: those of the leading pooling.
     names = [leading_pooling(network), *(n for n in POSITIONS if n in network.weights)]
-    squares = sum((network.by_kernel(name) ** 2).sum(axis=(1, 2)) for name in names)
+    squares = (np.hstack([network.by_kernel(n) for n in names]) ** 2).sum(axis=(1, 2))
     coef = (
         network.kernels
         @ to_coef

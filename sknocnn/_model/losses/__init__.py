@@ -19,6 +19,5 @@ __all__ = [
 ]
 
 LOSSES: dict[str, type[Loss]] = {
-    loss.name: loss  # type: ignore[type-abstract]
-    for loss in (SquaredError, Huber, Poisson, Gamma, Quantile, LogLoss)
+    loss.name: loss for loss in (SquaredError, Huber, Poisson, Gamma, Quantile, LogLoss)
 }

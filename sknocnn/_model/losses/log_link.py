@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from ..._typing import Array
 from .base import Loss, Spread
 from .scales import mean_and_spread
 
 _LARGEST_EXPONENT = 200
+_WIDEST_COUNTS = 1e6  # Past this spread, whole numbers are as good as continuous.
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,8 @@ class _LogLink(Loss):
         return y / np.exp(self.offset)
 
     def inverse_link(self, user_raw: Array) -> Array:
-        return np.exp(user_raw)
+        reach = self.offset - _LARGEST_EXPONENT, self.offset + _LARGEST_EXPONENT
+        return np.exp(np.minimum(np.maximum(user_raw, reach[0]), reach[1]))
 
     def averaged(self, user_raws: Array) -> Array:
         return special.logsumexp(user_raws, axis=0) - np.log(len(user_raws))
@@ -79,17 +81,17 @@ class Poisson(_LogLink):
         return np.maximum(y, 0)
 
     def std(self, mean: Array, spread: Spread) -> Array:
-        noise = spread.dispersion * np.exp(self.offset) * mean
-        return self.scale * np.sqrt(noise + spread.raw * mean**2)
+        noise = spread.dispersion * np.exp(self.offset) / mean
+        return self.scale * mean * np.sqrt(noise + spread.raw)
 
     def interval(self, mean: Array, std: Array, tails: Array) -> Array:
         smooth = super().interval(mean, std, tails)
         if not self.is_count:
             return smooth
         # Negative binomial, unless the counts are much steadier than Poisson's.
-        chance = np.clip(mean / std**2, 1e-12, 1 - 1e-6)
-        counts = stats.nbinom.ppf(tails, mean * chance / (1 - chance), chance)
-        return np.where(std**2 > mean / 2, counts, smooth)
+        rows = ((np.sqrt(mean / 2) < std) & (std < _WIDEST_COUNTS))[:, 0]
+        smooth[rows] = _count_quantiles(mean[rows], std[rows], tails)
+        return smooth
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,21 @@ class Gamma(_LogLink):
 
     def std(self, mean: Array, spread: Spread) -> Array:
         return mean * super().std(mean, spread)
+
+
+def _count_quantiles(mean: Array, std: Array, tails: Array) -> Array:
+    """Of the negative binomial, by bisection: SciPy's own can abort the process."""
+    chance = np.clip(mean / std**2, 1e-12, 1 - 1e-6)
+    size, spread = mean * chance / (1 - chance), np.sqrt(mean / chance)
+    # Cantelli's inequality brackets each quantile.
+    odds = np.sqrt(tails / np.maximum(1 - tails, 1e-16))
+    low = np.maximum(np.floor(mean - spread / odds), 0) - 1
+    high = np.ceil(mean + spread * odds)
+    for _ in range(int(np.log2((high - low).max(initial=1))) + 1):
+        middle = (low + high + 1) // 2
+        is_enough = special.betainc(size, middle + 1, chance) >= tails
+        low, high = np.where(is_enough, low, middle), np.where(is_enough, middle, high)
+    return high
 
 
 def _excess(ratio: Array) -> Array:
