@@ -35,20 +35,15 @@ class GapFiller:
         (filled,) = self._filled(cells, np.zeros((1, 1, self._n_noises)))
         return block._replace(X=filled)
 
-    def drawn(self, X: Array) -> Array:
-        """One of the `draws` for each row, picked by the row's own values."""
+    def picks(self, X: Array) -> Array:
+        """For each row, the index of one of its `draws`, set by its own values."""
         cells, groups = self.layout.cells(X)
         moments = self.moments.leading(cells.shape[1])
         scores = np.nan_to_num(cells - moments.mean) / np.sqrt(
             moments.variance + 1e-300
         )
         keys = groups.sum(np.sin(scores @ np.sqrt(np.arange(cells.shape[1]) + 2e3)))
-        picks = np.floor(100 * keys + np.sqrt(0.5)) % N_DRAWS
-        draws = self.draws(X)
-        result = next(draws)
-        for index, draw in enumerate(draws, 1):
-            result[picks == index] = draw[picks == index]
-        return result
+        return (np.floor(100 * keys + np.sqrt(0.5)) % N_DRAWS).astype(int)
 
     def draws(self, X: Array) -> Iterator[Array]:
         """Likely completions of X. A row's never depend on the rows beside it."""

@@ -69,7 +69,7 @@ def summarise(lines: Array, shares: Array, n_lines: float | None = None) -> Gaus
     values, axes = _leading_axes(deviations, rank)
     # What the axes leave out is present along them too (Tipping and Bishop, 1999).
     # Otherwise the few directions that are dropped would pass for exact constraints.
-    n_varying = np.count_nonzero(spread)
+    n_varying = int(np.count_nonzero(spread))
     left_out = max(n_varying - values.sum(), 0) / max(n_varying - len(values), 1)
     factors = (axes * np.sqrt(np.maximum(values - left_out, 0))).T
     own = np.maximum(1 - np.einsum("qd,qd->d", factors, factors), _LEAST_OWN_SHARE)

@@ -112,8 +112,8 @@ class GridLayout(Layout):
             extras = size + np.arange(self.n_extras)[None]
             return np.arange(size).reshape(self.image), extras
         height, width, channels = self.image
-        places = np.arange(height * width * (channels + self.n_extras))
-        places = places.reshape(height * width, -1)
+        n_cells = height * width * (channels + self.n_extras)
+        places = np.arange(n_cells).reshape(height * width, -1)
         return places[:, :channels].reshape(self.image), places[:, channels:]
 
     @cached_property

@@ -1,4 +1,4 @@
-"""What the regressor and the classifier share. The mathematics is in the layers below."""
+"""What the regressor and the classifier share. The mathematics lies below."""
 
 import warnings
 from collections.abc import Callable
@@ -60,7 +60,8 @@ class BaseCNN(
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """scikit-learn reads the parameters from each subclass's own signature."""
-        vars(self).update({name: arguments[name] for name in self._get_param_names()})
+        for name in self._get_param_names():
+            setattr(self, name, arguments[name])
 
     def transform(self, X: Any) -> Any:
         """Split each raw prediction among the kernels and the linear term.
@@ -101,7 +102,7 @@ class BaseCNN(
     def _targets(
         self, rows: Rows, reset: bool, **options: Any
     ) -> tuple[Training, Loss]:
-        """The rows with y as the loss reads it. It may set attributes that describe y."""
+        """The rows with y as the loss reads it. It may set attributes about y."""
         raise NotImplementedError
 
     def _predictor(self) -> Predictor:
@@ -182,9 +183,9 @@ class BaseCNN(
         model = storage.load_model(self._state)
         if not (self._fits(settings) and settings.allows(model.network)):
             raise ValueError(
-                "n_kernels, activation, loss, the terms of the model and the shape of a "
-                "patch cannot change between calls to partial_fit. Call fit, or clone "
-                "the estimator."
+                "n_kernels, activation, loss, the terms of the model and the shape of "
+                "a patch cannot change between calls to partial_fit. Call fit, or "
+                "clone the estimator."
             )
         previous = Fit(model, (model.local.loss,), True, self.init_coef_)
         memory = storage.load_memory(self._state)

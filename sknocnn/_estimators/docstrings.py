@@ -26,8 +26,9 @@ PARAMETERS = """\
         so that patches do not overlap.
     alpha : float or "auto", default="auto"
         The ridge strength, beside the summed deviance, for whitened patches and
-        standardised columns and target. 0 is the paper's loss. "auto" follows the noise,
-        gives the linear term a strength of its own, and vanishes on noiseless data.
+        standardised columns and target. 0 is the paper's loss. "auto" follows the
+        noise, gives the linear term a strength of its own, and vanishes on noiseless
+        data.
     init : {"tensor", "random"} or array-like shaped like `coef_`, default="tensor"
         The first kernels.
     solver : {"preconditioned", "gd"}, default="preconditioned"
@@ -44,8 +45,8 @@ PARAMETERS = """\
     n_covariates : int, default=0
         How many of the last columns, or channels, are appended to every patch.
     n_controls : int, default=0
-        How many of the last columns, or channels, after any covariates, enter the linear
-        term only, and always: a trend, a season, a region.
+        How many of the last columns, or channels, after any covariates, enter the
+        linear term only, and always: a trend, a season, a region.
     padding : bool, default=False
         Whether to fill incomplete patches with zeros, rather than raise an error.
     max_iter : int, default=5000
@@ -72,12 +73,14 @@ ATTRIBUTES = """\
         The kernels, in falling order of the variance of their share of the
         prediction. Weights on covariates follow the patch's own.
     coef_std_ : ndarray of shape (n_kernels, patch_size)
-        The standard errors of `coef_`; infinite where the data leave it free.
+        The standard errors of `coef_`; infinite where the data leave it free. For a
+        one-hot variable, they are those of each level less the mean of its levels.
     kernel_bias_ : ndarray of shape (n_kernels,)
         The bias of each kernel.
     output_weights_ : ndarray of shape (n_patches, n_kernels)
         With a homogeneous activation, such as relu, each column has a root mean
-        square of 1. With an odd one, such as tanh, its mean is positive.
+        square of 1. With an odd one, such as tanh, its mean is positive, unless a peak
+        term tells the two signs apart.
     max_weights_ : ndarray of shape (n_kernels,)
         The weight of each kernel's largest value over a row's patches.
     linear_coef_ : ndarray of shape (n_features_in_,)

@@ -58,9 +58,9 @@ def make_settings(estimator: Any, loss: Loss) -> Settings:
     suits_plain = required <= {"sum"} and "sum" in required | optional
     if architecture == "plain" and not (suits_plain and len(loss.contrasts) == 1):
         raise ValueError(
-            'architecture="plain" is the paper\'s model, a sum of kernels with a single '
-            "output. It has no room for linear=True, controls, another pooling, or more "
-            'than two classes. Use architecture="auto".'
+            'architecture="plain" is the paper\'s model, a sum of kernels with one '
+            "output. It has no room for linear=True, controls, another pooling, or "
+            'more than two classes. Use architecture="auto".'
         )
     settings = Settings(
         layout,
@@ -89,7 +89,8 @@ def _terms(
     estimator: Any, architecture: str, layout: Layout
 ) -> tuple[frozenset[str], frozenset[str]]:
     """The terms that the parameters require, and those that they leave to the data."""
-    required, optional = {"controls"} if layout.n_controls else set(), set()
+    required: set[str] = {"controls"} if layout.n_controls else set()
+    optional: set[str] = set()
     linear = estimator.linear
     if not isinstance(linear, bool | np.bool_):
         choice(linear, "linear", ("auto", True, False))
@@ -154,7 +155,7 @@ def check_size(settings: Settings) -> None:
 
 
 def make_seed(random_state: Any) -> int:
-    """One seed for the whole fit. As in scikit-learn, None draws it from NumPy's own."""
+    """One seed for the whole fit. As in scikit-learn, None draws it from NumPy."""
     if random_state is None or isinstance(random_state, np.random.RandomState):
         return int(check_random_state(random_state).randint(2**63, dtype=np.int64))
     try:

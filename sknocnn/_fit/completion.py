@@ -25,15 +25,17 @@ class Completion:
     def __call__(self, block: Block) -> Block:
         gaps, loss = self.predictor.gaps(), self.predictor.loss
         cells, groups = gaps.layout.cells(block.X)
-        incomplete = np.flatnonzero(groups.sum(1.0 * np.isnan(cells).any(axis=1)))
+        incomplete = np.flatnonzero(groups.sum(np.isnan(cells).sum(axis=1)))
         if not len(incomplete):
             return block
-        seen = block.X[incomplete]
-        drawn = gaps.drawn(seen)
         X = block.X.copy() if gaps.layout.is_ragged else cells.astype(float)
-        raws = self.predictor.raw(seen), self.predictor.raw(drawn)
-        y = block.y.copy()
-        X[incomplete], y[incomplete] = drawn, loss.carried(y[incomplete], *raws)
+        picks, raws = gaps.picks(X[incomplete]), []
+        for index, draw in enumerate(gaps.draws(X[incomplete])):
+            raws.append(self.predictor.formula.raw(draw))
+            X[incomplete[picks == index]] = draw[picks == index]
+        stack, y = np.array(raws), block.y.copy()
+        picked = stack[picks, np.arange(len(picks))]
+        y[incomplete] = loss.carried(y[incomplete], loss.averaged(stack), picked)
         return block._replace(X=X, y=y)
 
 
