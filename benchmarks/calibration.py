@@ -134,7 +134,7 @@ def links_table():
     print(f"{'':24}{'within 1.1x':>12}{'coef_std_':>12}{'new rows':>12}")
     for name in TEACHERS:
         for link in LINKS:
-            rates = mean_over_seeds(partial(under_a_link, link, name == "signed"), 50)
+            rates = mean_over_seeds(partial(under_a_link, link, name == "signed"), 30)
             cells = "".join(f"{rate:12.1%}" for rate in rates)
             print(f"{name + ', ' + link:24}{cells}", flush=True)
 
