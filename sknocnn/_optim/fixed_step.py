@@ -53,6 +53,9 @@ def descend(
             or step % max(_CHECK_EVERY, step // 500 * 25) == 0
         ):
             local, converged = objective.check(parameters)
+            # Near an exact fit, a short step is lost in the parameters' rounding.
+            is_stuck = np.array_equal(parameters, path[-2])
+            converged |= bool(is_stuck and local.dispersion < np.finfo(float).eps)
             if converged or stopped:
                 break
     if not local.loss < 2 * first_loss:
