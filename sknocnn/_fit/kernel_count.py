@@ -12,11 +12,12 @@ from .settings import MOST_KERNELS
 from .starts import Starts
 
 _PATIENCE = 2
+_ALL_BUT_EXACT = 1e-9  # Spare kernels creep to this; an imitation seldom gets there.
 
 
 def count_kernels(arena: Arena) -> Network:
     """For `n_kernels="auto"`: add kernels until two in a row fail to help."""
-    problem, field = arena.problem, []
+    problem, field = arena.problem, list[Candidate]()
     for count in range(1, MOST_KERNELS + 1):
         given = (
             [repair.grown(field[-1], 1, problem.generator(8, count))] if field else []
@@ -53,7 +54,7 @@ def without_spare_kernels(best: Candidate) -> Candidate:
             break
         start = repair.narrowed(best, best.network, best.network.n_kernels - 1)
         trial = best.arena.descend(start, best.penalty, BRIEF_STEPS, best.start)
-        if not trial.descent.converged and trial.noise < 1e3 * NOISELESS:
+        if best.noise < _ALL_BUT_EXACT and not trial.descent.converged:
             trial = trial.continued()
         if not (trial.is_exact or trial.noise < 2 * best.noise):
             break
