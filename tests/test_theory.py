@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
+from consistency import slope, start_errors
 from helpers import FUNCTIONS, IDENTIFIABLE, forward, planted, regressor
 from numpy.testing import assert_allclose
 from sklearn.exceptions import ConvergenceWarning
 
 from sknocnn import theory
-from sknocnn.metrics import recovery_error
+from sknocnn.metrics import match_kernels, recovery_error
 
 PAPER = {"k": 5, "r": 2, "t": 2}
 BARE = {"solver": "gd", "architecture": "plain", "alpha": 0}
@@ -60,23 +61,43 @@ def test_tensor_start_is_close_and_improves_with_rows(name):
     assert (many.mean(axis=0) < few.mean(axis=0)).all()
 
 
+@pytest.mark.parametrize("name", IDENTIFIABLE)
+def test_tensor_start_follows_the_root_of_the_rows(name):
+    sizes = [2000, 200_000]
+    errors = start_errors(name, sizes, range(4))
+    assert slope(sizes, errors) == pytest.approx(-0.5, abs=0.15)
+
+
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_gd_is_the_papers_update(name):
     X, y, coef = planted(200, name, **PAPER)
     patches, start = X.reshape(200, 2, 5), coef + 0.3
-    expected = start
+    expected, path = start, [start]
     for _ in range(3):
         z = patches @ expected.T
-        slope = (FUNCTIONS[name](z + 1e-7) - FUNCTIONS[name](z - 1e-7)) / 2e-7
+        slopes = (FUNCTIONS[name](z + 1e-7) - FUNCTIONS[name](z - 1e-7)) / 2e-7
         error = forward(patches, expected, name) - y
         expected = (
-            expected - 0.01 * np.einsum("n,nij,nik->jk", error, slope, patches) / 200
+            expected - 0.01 * np.einsum("n,nij,nik->jk", error, slopes, patches) / 200
         )
+        path.append(expected)
     model = regressor(2, 5, name, init=start, learning_rate=0.01, max_iter=3, **BARE)
     with pytest.warns(ConvergenceWarning, match="learning_rate"):
         model.fit(X, y)
     assert recovery_error(expected, model.coef_) < 1e-8
-    assert recovery_error(start, model.init_coef_) < 1e-12
+    order = match_kernels(expected, model.coef_)[0]
+    assert_allclose(model.coef_path_[:, order], path, atol=1e-8)
+    assert_allclose(model.init_coef_[order], start, atol=1e-12)
+    assert_allclose(model.coef_path_[-1], model.coef_)
+
+
+@pytest.mark.parametrize("solver", ["gd", "preconditioned"])
+@pytest.mark.parametrize("name", ["squared_relu", "tanh"])
+def test_a_given_start_is_used_as_given(solver, name):
+    X, y, coef = planted(1000, name, **PAPER)
+    model = regressor(2, 5, name, init=1.2 * coef + 0.1, solver=solver).fit(X, y)
+    assert recovery_error(1.2 * coef + 0.1, model.init_coef_) < 1e-12
+    assert hasattr(model, "coef_path_") == (solver == "gd")
 
 
 @pytest.mark.parametrize("seed", range(3))
