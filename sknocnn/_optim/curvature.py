@@ -86,6 +86,8 @@ class ByParameters(Curvature):
         return self.array[part, part]
 
     def inverse(self, shift: Array) -> Inverse:
+        if not len(self.array):  # LAPACK takes no empty matrix.
+            return ByRows(np.zeros((1, 0))).inverse(shift)
         shift = shift + self.floor
         return _Cholesky(jittered_cholesky(self.array, shift), shift)
 
