@@ -90,7 +90,8 @@ def test_a_callbacks_model_is_whole_or_says_why_not(target, kind):
     assert_array_equal(last.predict(X), model.predict(X))
     for each in interim[:: len(interim) // 10]:
         assert set(fitted_state(each)) == set(fitted_state(model))
-        assert each.transform(X).shape == model.transform(X).shape
+        assert len(each.coef_) == each.n_kernels_ >= 2  # The search may try spare ones.
+        assert each.transform(X).shape[1] == len(each.get_feature_names_out())
         assert_allclose(raw_prediction(each, X), kind.raw(each, X), atol=1e-8)
         assert_allclose(total_of_shares(each, X), kind.raw(each, X), atol=1e-8)
         with pytest.raises(ValueError, match="fit in progress"):

@@ -57,7 +57,7 @@ def random_options(kind, target, pick):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("seed", [*range(80), 140, 239, 669])
+@pytest.mark.parametrize("seed", [*range(40, 120), 140, 239, 669])
 def test_random_settings(seed):
     rng = np.random.default_rng(seed)
 
