@@ -1,6 +1,6 @@
 """How many kernels the data support."""
 
-from .._init.resizing import has_spares
+from .._init.resizing import grown, has_spares
 from .._model.network import Network
 from .._optim.gauss_newton import IDENTIFIED
 from . import repair
@@ -19,9 +19,8 @@ def count_kernels(arena: Arena) -> Network:
     """For `n_kernels="auto"`: add kernels until two in a row fail to help."""
     problem, field = arena.problem, list[Candidate]()
     for count in range(1, MOST_KERNELS + 1):
-        given = (
-            [repair.grown(field[-1], 1, problem.generator(8, count))] if field else []
-        )
+        rng = problem.generator(8, count)
+        given = [grown(last.network, 1, arena.rows, rng) for last in field[-1:]]
         field.append(choose(first_fits(Starts(arena, count), given)))
         best = choose(field)
         is_over = count >= best.network.n_kernels + _PATIENCE or best.is_exact

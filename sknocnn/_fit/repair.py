@@ -5,21 +5,8 @@ from itertools import cycle
 
 import numpy as np
 
-from .._init.outputs import (
-    balance,
-    fit_outputs,
-    fit_weights,
-    has_hidden_signs,
-    orient,
-    working_target,
-)
-from .._init.resizing import (
-    distinctness,
-    extended,
-    probe_kernels,
-    pruned,
-    random_kernels,
-)
+from .._init.outputs import fit_outputs, orient, working_target
+from .._init.resizing import distinctness, pruned, widened
 from .._model.network import Network
 from .._model.terms import LINEAR
 from .._optim.gauss_newton import IDENTIFIED
@@ -65,7 +52,9 @@ def repaired(best: Candidate, rival_loss: float) -> Candidate:
         has_patience = n_stalls + 0.5 < hope * (digits + _STALLS / ratio**1.5)
         if not (has_patience and work + best.work < hope * _likeness(best) * _WORK):
             break
-        wide = _descended(_widened(best, extends, rng), best, hope, 1.0)
+        wide = _descended(
+            widened(best.network, extends, arena.target, rng), best, hope, 1.0
+        )
         trial = oriented(
             _descended(narrowed(wide, best.network), best, hope, wide.noise)
         )
@@ -100,30 +89,6 @@ def _descended(
     """A cautious ridge would hide a teacher from few rows, so hope relaxes it."""
     penalty = replace(best.arena.penalty(network, min(noise, 1)), doubt=1 - hope)
     return best.arena.descend(network, penalty, start=best.start)
-
-
-def _widened(best: Candidate, extends: bool, rng: np.random.Generator) -> Network:
-    """Spare kernels open downhill paths that the narrow network does not have.
-
-    Extending the best network so far takes turns with starting afresh.
-    """
-    arena, count = best.arena, best.network.n_kernels
-    if extends:
-        wide = grown(best, max(2, count // 2), rng)
-    else:
-        kernels = random_kernels(best.network.frame, count + max(2, count), rng)
-        wide = fit_weights(arena.network(kernels, best.network.weights), arena.target)
-    # Free slopes stand in for any flips, so that signs can wait until the end.
-    if has_hidden_signs(best.network) and not wide.frame.layout.is_ragged:
-        return wide.with_terms([*wide.weights, "shared"])
-    return wide
-
-
-def grown(candidate: Candidate, extra: int, rng: np.random.Generator) -> Network:
-    """With the kernels that the residual most calls for, and free weights."""
-    network = candidate.network.with_terms(candidate.network.weights)
-    probes = probe_kernels(network, 4 * extra + 8, rng)
-    return balance(extended(network, probes, extra, candidate.arena.rows))
 
 
 def narrowed(wide: Candidate, like: Network, count: int | None = None) -> Network:

@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from .._init.directions import tensor_directions
+from .._init.earlier import with_weights_of
 from .._init.moments import pooled_moments
-from .._init.outputs import Target, balance, fit_outputs, fit_weights
+from .._init.outputs import Target, fit_outputs, fit_weights
 from .._init.resizing import random_kernels, unit_rows
 from .._model.formula import Formula
 from .._model.network import Network
@@ -104,30 +105,9 @@ def given_free(arena: Arena, coef: Array, terms: frozenset[str]) -> Network:
 
 def from_formula(arena: Arena, formula: Formula, like: Network) -> Network:
     """An earlier fit in the arena's frame. `like` is its network in its own."""
-    frame, loss = arena.problem.frame, arena.problem.loss
+    frame = arena.problem.frame
     coef, bias = formula.coef[: like.n_kernels], formula.kernel_bias[: like.n_kernels]
     if like.is_plain:
         return given_plain(arena, coef)
     network = arena.network(frame.from_user(coef, bias), like.weights)
-    by_patch, by_mean, by_peak = (
-        part[..., : len(coef), :] @ loss.contrasts.T / loss.scale
-        for part in formula.weights[:3]
-    )
-    if len(by_patch) != frame.layout.n_patches:
-        return fit_weights(network, arena.target)
-    by_patch = by_patch.swapaxes(0, 1) / frame.sum_gain
-    known = {
-        "sum": by_patch.mean(axis=1),
-        "mean": by_mean / frame.mean_gain,
-        "max": by_peak,
-    }
-    known |= {n: s.T @ by_patch / len(s) for n, s in frame.position_shapes.items()}
-    weights = {
-        name: known[name].reshape(zeros.shape) if name in known else zeros
-        for name, zeros in network.weights.items()
-    }
-    network = replace(network, weights=weights)
-    # The first step of descent gives the slopes back, as the loss is quadratic in them.
-    left = arena.target.values - arena.rows.stack(network.predict)
-    weights = weights | {"intercept": arena.target.shares[None] @ left}
-    return balance(replace(network, weights=weights))
+    return with_weights_of(network, formula, arena.target)

@@ -11,7 +11,16 @@ from .._model.terms import POOLINGS
 from .._optim.objective import HeldRows
 from .._typing import Array
 from ..metrics import match_kernels
-from .outputs import Target, is_sided, mirrored, weight_sizes, working_target
+from .outputs import (
+    Target,
+    balance,
+    fit_weights,
+    has_hidden_signs,
+    is_sided,
+    mirrored,
+    weight_sizes,
+    working_target,
+)
 
 _PRECISE = 1e-4
 _ROUNDING = 1e-13
@@ -120,6 +129,33 @@ def extended(
     index, signs = np.array(picked).T
     small = 0.1 * (weight_sizes(network).mean() if network.n_kernels else 1)
     return joined(network, offered.take(index.astype(int), small * signs))
+
+
+def grown(
+    network: Network, extra: int, rows: HeldRows, rng: np.random.Generator
+) -> Network:
+    """With the kernels that the residual most calls for, and free weights."""
+    network = network.with_terms(network.weights)
+    probes = probe_kernels(network, 4 * extra + 8, rng)
+    return balance(extended(network, probes, extra, rows))
+
+
+def widened(
+    network: Network, extends: bool, target: Target, rng: np.random.Generator
+) -> Network:
+    """With spare kernels, which open downhill paths. It `extends`, or starts afresh."""
+    frame, count = network.frame, network.n_kernels
+    if extends:
+        wide = grown(network, max(2, count // 2), target.rows, rng)
+    else:
+        kernels = random_kernels(frame, count + max(2, count), rng)
+        context = network.weights, network.n_outputs
+        wide = blank_network(frame, network.activation, kernels, *context)
+        wide = fit_weights(wide, target)
+    # Free slopes stand in for any flips, so that signs can wait until the end.
+    if has_hidden_signs(network) and not frame.layout.is_ragged:
+        return wide.with_terms([*wide.weights, "shared"])
+    return wide
 
 
 def distinctness(network: Network, target: Target) -> float:
