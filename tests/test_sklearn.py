@@ -12,7 +12,7 @@ from sklearn.ensemble import BaggingRegressor
 from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler, scale
+from sklearn.preprocessing import FunctionTransformer, scale
 from sklearn.utils import estimator_checks, get_tags
 from tensorly.backend.numpy_backend import NumpyBackend
 from threadpoolctl import threadpool_info, threadpool_limits
@@ -68,7 +68,9 @@ def test_plain_relu_cannot_reach_the_score_of_check_regressors_train():
 
 def test_grid_search_finds_the_planted_shape_in_parallel():
     X, y, _ = planted(900, k=4, r=3, t=3)
-    pipeline = make_pipeline(StandardScaler(), regressor(activation="relu"))
+    pipeline = make_pipeline(
+        FunctionTransformer(np.negative), regressor(activation="relu")
+    )
     grid = {
         "nonoverlappingcnnregressor__kernel_size": [3, 4],
         "nonoverlappingcnnregressor__n_kernels": [2, 3, 4],

@@ -58,7 +58,7 @@ def dump(model: Model, memory: Memory) -> dict[str, Any]:
     frame, curvature = model.network.frame, model.local.curvature
     array = curvature.array
     if isinstance(curvature, ByRows):  # Its lines would give the training rows away.
-        array = np.linalg.qr(array, mode="r")
+        array = np.asarray(np.linalg.qr(array, mode="r"))
     scales = {name: tuple(getattr(frame, name)) for name in ("columns", "controls")}
     return {
         "frame": _fields(frame, "layout") | scales,

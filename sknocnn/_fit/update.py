@@ -93,9 +93,13 @@ class _PastAndBatch:
     def blended(self, parameters: Array, batch: Local) -> Local:
         if self.past is None:
             return batch
-        parts = zip(self.past(parameters)[:4], batch[:4], strict=True)
-        mixed = (old * (1 - self.share) + new * self.share for old, new in parts)
-        return batch._replace(**dict(zip(Local._fields, mixed, strict=False)))
+        past, old, new = self.past(parameters), 1 - self.share, self.share
+        return batch._replace(
+            loss=old * past.loss + new * batch.loss,
+            gradient=old * past.gradient + new * batch.gradient,
+            curvature=past.curvature * old + batch.curvature * new,
+            dispersion=old * past.dispersion + new * batch.dispersion,
+        )
 
 
 def _rescalings(model: Model) -> Array:
