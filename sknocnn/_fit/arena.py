@@ -25,7 +25,7 @@ from .settings import ROWS_A_PARAMETER, Monitor
 EXACT = 1e-11  # A dispersion that is rounding, in single precision.
 NEGLIGIBLE = 1e-4  # One that no longer matters to predictions.
 SEARCH_STEPS, BRIEF_STEPS = 60, 12
-_SEARCH_TOL = 1e-3
+_SEARCH_TOL, _VALLEY_TOL = 1e-3, 4e-3
 _OPTIMISM = 0.4  # The further influence of a row on a flexible fit, through its tuning.
 _WORK_A_DESCENT = 2.0
 _SINGLE_FROM = 64_000  # Hidden values. Below it, single precision saves too little.
@@ -80,6 +80,14 @@ class Arena:
     def target(self) -> Target:
         """What kernels should fit, if nothing else has been."""
         return working_target(self.rows)
+
+    @cached_property
+    def null_noise(self) -> float:
+        """Twice the loss of the best constant."""
+        rows = self.rows
+        return 2 * float(
+            rows.shares @ rows.loss.deviance(0 * self.target.values, rows.y)
+        )
 
     def network(self, kernels: Array, terms: Iterable[str]) -> Network:
         problem = self.problem
@@ -149,8 +157,12 @@ class Arena:
         penalty: Penalty | None = None,
         n_steps: int = SEARCH_STEPS,
         start: Network | None = None,
+        is_rough: bool = False,
     ) -> "Candidate":
-        """`start` is what the initialisation gave, if that was not `network`."""
+        """`start` is what the initialisation gave, if that was not `network`.
+
+        A rough descent leaves a curved valley once predictions have settled.
+        """
         work = self.step_work(network)
         n_steps = min(n_steps, max(int(_WORK_A_DESCENT / work), BRIEF_STEPS))
         # Precision on a subsample would be lost on the way to all rows.
@@ -161,7 +173,7 @@ class Arena:
             MeanLoss(network, self.rows),
             network.parameters,
             self.penalty(network) if penalty is None else penalty.on(network),
-            Stopping(self.steps(n_steps), tol, negligible=NEGLIGIBLE),
+            Stopping(self.steps(n_steps), tol, _VALLEY_TOL * is_rough, NEGLIGIBLE),
             1e-2 if network.n_kernels else 1e-10,
             self.observer(network),
         )

@@ -56,7 +56,9 @@ def first_fits(starts: Starts, given: Sequence[Network]) -> list[Candidate]:
     for network in chain(given, starts):
         found = arena.descend(network, n_steps=BRIEF_STEPS)
         # A plain network that is worse than a constant has the wrong units.
-        is_hopeless = found.noise > 1 and arena.problem.settings.may_be_free
+        is_hopeless = (
+            found.noise > arena.null_noise and arena.problem.settings.may_be_free
+        )
         if not (found.descent.converged or is_hopeless):
             found = found.continued()
         found = repair.oriented(found)
@@ -110,7 +112,7 @@ def _lacks_nothing(candidate: Candidate) -> bool:
     if repair.is_finished(candidate):
         is_forced = candidate.degrees_of_freedom > 0.8 * candidate.n_independent
         return network.is_plain or not is_forced
-    if not network.n_kernels:
+    if not (network.n_kernels and candidate.noise < arena.null_noise):
         return False
     if arena.is_scarce(network) or candidate.identification < _IDENTIFIED:
         return False
