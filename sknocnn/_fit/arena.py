@@ -25,7 +25,9 @@ from .settings import ROWS_A_PARAMETER, Monitor
 EXACT = 1e-11  # A dispersion that is rounding, in single precision.
 NEGLIGIBLE = 1e-4  # One that no longer matters to predictions.
 SEARCH_STEPS, BRIEF_STEPS = 60, 12
-_SEARCH_TOL, _VALLEY_TOL = 1e-3, 4e-3
+_AMPLE = 3  # Rows a parameter, past which a rough descent is held to less.
+_SEARCH_TOL = 1e-3
+_VALLEY = 4
 _OPTIMISM = 0.4  # The further influence of a row on a flexible fit, through its tuning.
 _WORK_A_DESCENT = 2.0
 _SINGLE_FROM = 64_000  # Hidden values. Below it, single precision saves too little.
@@ -169,11 +171,13 @@ class Arena:
         tol = max(
             self.problem.settings.tol, _SEARCH_TOL * (1 if self.sample.is_whole else 3)
         )
+        if is_rough:  # What is left to gain must be small beside the sampling error.
+            tol *= min(1, _AMPLE / self.rows_a_parameter(network))
         descent = minimise(
             MeanLoss(network, self.rows),
             network.parameters,
             self.penalty(network) if penalty is None else penalty.on(network),
-            Stopping(self.steps(n_steps), tol, _VALLEY_TOL * is_rough, NEGLIGIBLE),
+            Stopping(self.steps(n_steps), tol, _VALLEY * tol * is_rough, NEGLIGIBLE),
             1e-2 if network.n_kernels else 1e-10,
             self.observer(network),
         )
