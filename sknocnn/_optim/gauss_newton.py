@@ -24,6 +24,9 @@ _STEPS_AN_UPDATE = 3
 _UPDATES_TO_SETTLE = 12  # From then on they shrink, so that the penalty cannot cycle.
 _STEADY = 0.05  # In the mean square change of the strengths' logarithms.
 _CREEP_STEPS = 12
+_TEN_DIGITS = (
+    1e-20  # A dispersion that is not worth creeping beyond, identified or not.
+)
 IDENTIFIED = 0.97
 _WELL_PREDICTED = 0.75  # The share of its promise that a step must keep.
 
@@ -122,7 +125,10 @@ def _descend(
     is_identified = cache(partial(_is_identified, objective, state))
     while len(state.losses) < last:
         is_negligible = state.local.dispersion < stopping.negligible
-        is_idle = is_negligible and _is_creeping(state.losses) and not is_identified()
+        is_idle = is_negligible and _is_creeping(state.losses)
+        is_idle = is_idle and (
+            state.local.dispersion < _TEN_DIGITS or not is_identified()
+        )
         if state.local.dispersion <= objective.floor or is_idle:
             return replace(state, converged=True), True
         step = _step(objective, state)
