@@ -15,6 +15,7 @@ from helpers import (
     weather,
 )
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+from sklearn.metrics import d2_tweedie_score
 
 from sknocnn import NonOverlappingCNNClassifier
 from sknocnn.metrics import match_kernels, recovery_error
@@ -196,7 +197,13 @@ def test_any_order_ends_near_fit(seed, case):
     edges = np.sort(np.random.default_rng(seed).choice(len(y) - first - 1, 7, False))
     model = feed(model, X[first:], y[first:], edges + 1)
 
-    assert model.score(*test) > regressor(**options).fit(X, y).score(*test) - 0.05
+    # Under a log link a few extreme rows decide R², so the loss's own deviance judges.
+    power = {"poisson": 1, "gamma": 2}.get(kind, 0)
+    streamed, whole = (
+        d2_tweedie_score(test[1], each.predict(test[0]), power=power)
+        for each in (model, regressor(**options).fit(X, y))
+    )
+    assert streamed > whole - 0.05
     if kind not in LOSSES:
         assert model.loss_curve_[-1] == pytest.approx(half_mse(model, X, y), rel=0.1)
     if kind != "quantile":

@@ -31,9 +31,9 @@ class Sample:
 
     block: Block  # A row's weight is the total over its repeats.
     repeats: Array
-    # Where more than the odd X occurs with several y, the data are discrete, and repeats
-    # are separate observations. Else they may be mere copies, and count as one when a
-    # model is tuned or judged.
+    # Where more than the odd X occurs with several y, the data are discrete, and
+    # repeats are separate observations. Else they may be mere copies, and count as
+    # one when a model is tuned or judged.
     n_independent: Array
     is_whole: bool  # Whether these are all the rows.
 

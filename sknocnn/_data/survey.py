@@ -115,6 +115,6 @@ def _require_constant_extras(
     if varies(low, high).any():
         raise ValueError(
             f"The last {layout.n_extras} channels of X are covariates and controls, "
-            "and so must be constant within a row, but they vary. Move the channels that "
-            "vary to the front, or lower n_covariates or n_controls."
+            "and so must be constant within a row, but they vary. Move the channels "
+            "that vary to the front, or lower n_covariates or n_controls."
         )

@@ -20,7 +20,7 @@ _MOST_FACTORS = 48
 def replayed(model: Model, n_rows: int, rng: np.random.Generator) -> Array:
     frame, layout = model.network.frame, model.gaps.layout
     if not layout.is_ragged:
-        return within_range(model, model.gaps.moments.draw(n_rows, rng))
+        return _within_range(model, model.gaps.moments.draw(n_rows, rng))
     lengths = frame.mean_gain / frame.sum_gain * rng.uniform(0.2, 1.8, n_rows)
     bags = UnequalGroups(np.maximum(lengths.round(), layout.tile[1]).astype(int))
     lines = model.gaps.moments.draw(int(bags.lengths.sum()), rng)
@@ -32,10 +32,10 @@ def replayed(model: Model, n_rows: int, rng: np.random.Generator) -> Array:
         / (own.var(axis=0) + 1e-300)
     )
     own[:, layout.image[2] :] = 0  # Covariates and controls are constant in a bag.
-    return within_range(model, layout.from_cells(Patches(shared + own, bags)))
+    return _within_range(model, layout.from_cells(Patches(shared + own, bags)))
 
 
-def within_range(model: Model, X: Array) -> Array:
+def _within_range(model: Model, X: Array) -> Array:
     """The nearest rows within the range of the model's training rows."""
     layout, survey = model.gaps.layout, model.survey
     cells = layout.cells(X)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._data.survey import varies
 from .._inference.fitted import Model
 from .._linalg import jittered_cholesky, solve
 from .._model.batch import Batch
@@ -20,7 +21,7 @@ from .._model.network import Network
 from .._optim.curvature import from_rows
 from .._optim.objective import Chunk, Local, Source, weighted_jacobian
 from .._typing import Array
-from .replay import expected, replayed, within_range
+from .replay import expected, replayed
 
 _PROBES = 32
 _MOST_COLUMNS = 256  # Beyond it, only a network with a linear term pays for them.
@@ -193,7 +194,7 @@ def sketched_past(
     n_features = n_features if sketch is None else len(sketch.gram)
     count = max(_LEAST_ROWS, _ROWS_A_FEATURE * n_features)
     X = np.concatenate(
-        [replayed(model, count, rng), within_range(model, real[: count // 2])]
+        [replayed(model, count, rng), _held_constant(model, real[: count // 2])]
     )
     lines = features(network, Batch(network.frame, X))
     if sketch is None:
@@ -210,6 +211,15 @@ def sketched_past(
             own = SketchedPast(model, X, lines[:, :size], Sketch(gram, gradient))
             sketch = own.carried(network, loss)
     return SketchedPast(model, X, lines, sketch)
+
+
+def _held_constant(model: Model, X: Array) -> Array:
+    """With the past's constants: what a kernel does along those cannot have hurt it."""
+    layout, survey = model.gaps.layout, model.survey
+    cells = layout.cells(X)
+    is_constant = ~varies(survey.low, survey.high) & np.isfinite(survey.low)
+    values = np.where(is_constant, survey.low, cells.values)
+    return layout.from_cells(cells._replace(values=values))
 
 
 def with_loss(local: Local, loss: float) -> Local:

@@ -95,7 +95,7 @@ def advance(
     if not has_all:
         return _with_summary(fit, memory, new, *context)
     fit = updated(fit, None, _arrival(model, held, settings, seed) or new, *context[:2])
-    if _is_surprised(model, fit.model, memory):
+    if _is_surprised(model, fit.model, memory.searched_loss):
         return begin(held, *context)
     return fit, memory
 
@@ -121,9 +121,12 @@ def _with_summary(
         sketched = sketched_past(fit.model, sketch, _flat(new.sample.block).X, rng)
         found = updated(fit, past_from(sketched, fit.model), new, settings, monitor)
         is_due = memory.kept is None and tally.n_rows >= memory.due
-        is_wanted = is_due or _is_surprised(past, found.model, memory)
+        is_wanted = is_due or _is_surprised(past, found.model, memory.searched_loss)
+        # Kernels that the data fix should not move far. If so, the terms may be off.
+        is_wanted |= _is_identified(past) and not _is_calm(past, found.model, memory)
         if is_wanted and not monitor.has_stopped:
-            rival = _rival(sketched, new, settings, monitor, seed, rng)
+            rows = _like_all_rows(sketched.model, found.model, new, settings, rng)
+            rival = _rival(rows, sketched, new, settings, monitor, seed)
             found = min(found, rival, key=lambda each: _cost(each.model))
             due = _OLD_GROWTH * tally.n_rows if memory.kept is None else memory.due
             memory = replace(memory, due=due, searched_loss=_loss(found.model))
@@ -139,22 +142,35 @@ def _with_summary(
     )
 
 
+def _like_all_rows(
+    before: Model,
+    after: Model,
+    new: Arrival,
+    settings: Settings,
+    rng: np.random.Generator,
+) -> Block:
+    """The batch's rows and synthetic ones; only synthetic, if `after` explains both."""
+    count = settings.search_rows
+    if _is_identified(after) and not _is_surprised(before, after, _loss(before)):
+        return labelled(after, replayed(after, count, rng), rng)._replace(weight=None)
+    weight = new.survey.tally.weight * new.sample.shares
+    late = _flat(new.sample.block)._replace(weight=weight)
+    both = join(labelled(before, replayed(before, count, rng), rng), late)
+    # As relative weights: whole numbers would pass for counts.
+    return both._replace(weight=both.weights() / both.weights().sum())
+
+
 def _rival(
+    rows: Block,
     sketched: SketchedPast,
     new: Arrival,
     settings: Settings,
     monitor: Monitor,
     seed: int,
-    rng: np.random.Generator,
 ) -> Fit:
     """Synthetic rows propose a network. The true sums then fit it, and judge it."""
-    held, sample = sketched.model, new.sample
-    old = labelled(held, replayed(held, settings.search_rows, rng), rng)
-    late = _flat(sample.block)._replace(weight=new.survey.tally.weight * sample.shares)
-    both = join(old, late)
-    # As relative weights: whole numbers would pass for counts.
-    both = both._replace(weight=both.weights() / both.weights().sum())
-    fit = fit_rows(Training(ArrayRows(both)), settings, monitor, seed, None)
+    held = sketched.model
+    fit = fit_rows(Training(ArrayRows(rows)), settings, monitor, seed, None)
     model = replace(
         fit.model,
         loss=_in_units(held.loss, fit.model.loss),
@@ -244,13 +260,13 @@ def _is_calm(before: Model, after: Model, memory: Memory) -> bool:
     is_short = step @ before.local.curvature.matvec(step) / 2 < (
         _CALM * before.local.loss + EXACT
     )
-    return is_short and not _is_surprised(before, after, memory)
+    return is_short and not _is_surprised(before, after, memory.searched_loss)
 
 
-def _is_surprised(before: Model, after: Model, memory: Memory) -> bool:
+def _is_surprised(before: Model, after: Model, usual_loss: float) -> bool:
     """Whether a constant has begun to vary, or the loss has risen."""
     has_woken = _n_varying(after.survey) > _n_varying(before.survey)
-    limit = _SURPRISE * memory.searched_loss + EXACT * after.loss.unit
+    limit = _SURPRISE * usual_loss + EXACT * after.loss.unit
     return has_woken or _loss(after) > limit
 
 
