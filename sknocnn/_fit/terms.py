@@ -144,7 +144,7 @@ def _with_slopes(
         return None
     terms = {*best.network.weights, *(name for name in LINEAR if _may_add(name, best))}
     ridge = min(linear, key=lambda model: model.held_out_loss)
-    share = min(best.held_out_loss / ridge.held_out_loss, 1) + 1e-6
+    share = min(best.held_out_loss / (ridge.held_out_loss + 1e-300), 1) + 1e-6
     # A term that found nothing alone starts far out of the way.
     precisions = dict.fromkeys(LINEAR, 1e3 * len(arena.sample))
     for model in linear:
