@@ -28,6 +28,7 @@ from .update import Arrival, past_from, quadratic_past, updated
 _YOUNG_GROWTH, _OLD_GROWTH = 1.25, 4  # Of the rows, from one search to the next.
 _SURPRISE = 1.25  # The rise in the loss that calls for a search.
 _CALM = 0.02  # The share of the loss that a step may move the past's predictions by.
+_DRIFT = 4  # Times what a batch of like rows would move them by.
 _IDENTIFIED = 0.9
 _MOST_KEPT = 10  # Times `_enough`, however many of the rows are repeats.
 _JUDGES = 200  # Rows that it takes to know a wild one.
@@ -253,13 +254,16 @@ def _is_identified(model: Model) -> bool:
 
 
 def _is_calm(before: Model, after: Model, memory: Memory) -> bool:
-    """Whether the step was short enough for a quadratic to have judged it."""
+    """Whether the step was short enough for a quadratic, and for chance."""
     if after.network.frame is not before.network.frame:
         return False
     step = after.network.parameters - before.network.parameters
-    is_short = step @ before.local.curvature.matvec(step) / 2 < (
-        _CALM * before.local.loss + EXACT
-    )
+    limit = _CALM * before.local.loss
+    if not before.network.is_plain:  # Its free weights may only reflect the order.
+        share = 1 - before.survey.tally.weight / after.survey.tally.weight
+        chance = before.noise * len(step) * share / before.n_independent / 2
+        limit = min(limit, _DRIFT * chance)
+    is_short = step @ before.local.curvature.matvec(step) / 2 < limit + EXACT
     return is_short and not _is_surprised(before, after, memory.searched_loss)
 
 
