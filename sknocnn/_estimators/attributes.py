@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._data.layout import Layout
-from .._fit.fit import Fit
+from .._fit.conclusion import Fit
 from .._fit.settings import architecture
 from .._fit.stream import Memory
 from .._inference.hessian import least_curvature

@@ -23,7 +23,8 @@ from .._data.rows import ArrayRows, Rows
 from .._data.threads import serial_blas
 from .._data.training import Training
 from .._fit import stream
-from .._fit.fit import Fit, fit_rows
+from .._fit.conclusion import Fit
+from .._fit.fit import fit_rows
 from .._fit.settings import Monitor, Settings
 from .._inference.prediction import Predictor
 from .._model.losses import Loss

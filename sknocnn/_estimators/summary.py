@@ -5,7 +5,7 @@ from typing import Any
 from sklearn.utils.validation import check_is_fitted
 
 from .._data.threads import serial_blas
-from .._fit.fit import Fit
+from .._fit.conclusion import Fit
 from .._inference.contributions import Means
 from .._inference.importances import Summary, summarise_rows
 from .._typing import Array

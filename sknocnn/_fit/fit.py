@@ -1,23 +1,18 @@
 """The stages of a fit, in order."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from .._data.sampling import Sample
 from .._data.training import Training
-from .._inference.fitted import Model, importance
-from .._inference.held_out import held_out_noise
-from .._inference.hessian import exact_curvature
-from .._inference.prediction import over_gaps
+from .._inference.completion import completion
+from .._inference.fitted import Model
 from .._model.formula import to_formula
 from .._model.network import Network
-from .._typing import Array
-from ..metrics import match_kernels
 from .arena import Arena, Candidate
 from .baseline import linear_models
-from .completion import completion
-from .finish import finish, precision, with_what_all_rows_show
+from .conclusion import Fit, concluded
+from .finish import finish, with_what_all_rows_show
 from .kernel_count import count_kernels, without_spare_kernels
 from .paper import fixed_step_descent
 from .problem import Problem, prepare
@@ -27,16 +22,6 @@ from .settings import Monitor, Settings
 from .starts import Starts, from_formula, given_free, given_plain
 
 _MOST_RESCALINGS = 12
-
-
-@dataclass(frozen=True)
-class Fit:
-    model: Model
-    losses: tuple[float, ...]
-    converged: bool
-    init_coef: Array
-    sample: Sample | None = None  # Of the rows. It is never stored.
-    coef_path: Array | None = None
 
 
 def fit_rows(
@@ -51,12 +36,12 @@ def fit_rows(
     monitor.begin("search")
     if settings.fixed_step is not None:
         return _by_fixed_steps(problem, earlier)
-    fit = _concluded(*_minimum(problem, earlier))
+    fit = concluded(*_minimum(problem, earlier))
     if monitor.has_stopped or not (fill := completion(fit.model, problem.unfilled)):
         return fit
     problem = prepare(rows, settings, monitor, seed, fill=fill)
     monitor.begin("search")
-    return _concluded(*_minimum(problem, fit.model))
+    return concluded(*_minimum(problem, fit.model))
 
 
 def _minimum(
@@ -144,74 +129,7 @@ def _by_fixed_steps(problem: Problem, earlier: Model | None) -> Fit:
         start = Starts(arena, count).plain()
     penalty = arena.penalty(start) if pilot is None else pilot.penalty.on(start)
     found, path = fixed_step_descent(arena, start, replace(penalty, is_adaptive=False))
-    fit = _concluded(found if pilot is None else chosen, found, count)
+    fit = concluded(found if pilot is None else chosen, found, count)
     networks = (start.with_parameters(step).take(fit.model.order) for step in path)
     coef_path = np.array([to_formula(n, fit.model.loss).coef for n in networks])
     return replace(fit, init_coef=coef_path[0], coef_path=coef_path)
-
-
-def _concluded(chosen: Candidate, found: Candidate, n_kernels: int) -> Fit:
-    problem, arena = found.arena.problem, found.arena
-    network, local, hessian = found.network, found.descent.local, None
-    if not local.is_finite:
-        raise ValueError(
-            "The loss overflows on these data. Rescale X and y, or use "
-            'architecture="auto".'
-        )
-    if problem.loss.has_width and not network.is_plain:
-        errors = (chosen.arena.rows.y - chosen.held_out.raw)[:, 0]
-        if (
-            not chosen.arena.sample.is_whole
-        ):  # Then the fit on all rows hardly leans on them.
-            errors = (chosen.arena.rows.y - chosen.arena.rows.stack(network.predict))[
-                :, 0
-            ]
-        shift = problem.loss.recentring(errors, chosen.arena.sample.shares)
-        weights = network.weights | {"intercept": network.weights["intercept"] + shift}
-        network = replace(network, weights=weights)
-    if problem.settings.compute_hessian:
-        problem.monitor.begin("Hessian")
-        dtype = np.float64 if problem.sample.is_whole else precision(found)
-        local, hessian = exact_curvature(network, problem.all_rows(dtype))
-
-    variances = importance(arena.rows.stack(network.shares), arena.sample.shares)
-    summary = problem.survey, found.n_independent, found.degrees_of_freedom
-    model = Model(
-        network, problem.loss, found.penalty, local, *summary, 1.0, variances, hessian,
-        problem.gaps, n_kernels,
-    )  # fmt: skip
-    model = replace(model, noise_ratio=_noise_ratio(chosen, model))
-    losses = (*found.descent.losses[:-1], local.loss)
-    first = first_kernels(to_formula(found.start, model.loss, n_kernels).coef, model)
-    return Fit(model, losses, found.descent.converged, first, problem.sample)
-
-
-def _noise_ratio(chosen: Candidate, model: Model) -> float:
-    """Intervals follow the held-out errors, less what gaps in the rows added to them."""
-    arena, problem = chosen.arena, chosen.arena.problem
-    is_plentiful = not arena.sample.is_whole and not problem.survey.has_gaps
-    is_usual = problem.loss.is_quadratic and arena.sample.block.weight is None
-    if (
-        chosen.is_exact
-        or (is_plentiful and is_usual)
-        or not problem.loss.has_dispersion
-    ):
-        return 1.0
-    noise = held_out_noise(chosen.held_out, arena.rows, arena.sample.tempered_shares)
-    if problem.survey.has_gaps:
-        layout, X = problem.frame.layout, problem.unfilled[:300]
-        _, variances = over_gaps(model.formula.raw, layout, lambda: problem.gaps, X)
-        noise = max(noise - variances.mean() / problem.loss.scale**2, noise / 4)
-    trained = chosen.descent.local.noise(
-        chosen.degrees_of_freedom, chosen.n_independent
-    )
-    return noise / ((model.noise if arena.sample.is_whole else trained) + 1e-300)
-
-
-def first_kernels(first: Array, model: Model) -> Array:
-    """The start's kernels, each beside the one that it is nearest to."""
-    coef = model.formula.coef
-    first = np.pad(first, ((0, max(len(coef) - len(first), 0)), (0, 0)))[: len(coef)]
-    if not (len(coef) and np.isfinite(first).all()):
-        return first
-    return first[match_kernels(coef + 1e-150, first)[0]]

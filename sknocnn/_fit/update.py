@@ -19,7 +19,7 @@ from .._optim.objective import Local, MeanLoss, PassingRows
 from .._optim.penalty import make_penalty
 from .._typing import Array
 from .arena import NEGLIGIBLE, observer
-from .fit import Fit
+from .conclusion import Fit
 from .settings import Monitor, Settings
 from .sketch import SketchedPast, with_loss
 

@@ -11,9 +11,9 @@ from functools import partial
 import numpy as np
 
 from .._data.rows import Block
-from .._inference.fitted import Model
-from .._inference.prediction import Predictor
 from .._typing import Array
+from .fitted import Model
+from .prediction import Predictor
 
 _SLIGHT = 0.02  # Of the noise. Gaps that add less cannot have bent the fit much.
 

@@ -1,0 +1,94 @@
+"""From the minimum to the fitted model, with its Hessian and its noise."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._data.sampling import Sample
+from .._inference.fitted import Model, importance
+from .._inference.held_out import held_out_noise
+from .._inference.hessian import exact_curvature
+from .._inference.prediction import over_gaps
+from .._model.formula import to_formula
+from .._model.network import Network
+from .._typing import Array
+from ..metrics import match_kernels
+from .arena import Candidate
+from .finish import precision
+
+
+@dataclass(frozen=True)
+class Fit:
+    model: Model
+    losses: tuple[float, ...]
+    converged: bool
+    init_coef: Array
+    sample: Sample | None = None  # Of the rows. It is never stored.
+    coef_path: Array | None = None
+
+
+def concluded(chosen: Candidate, found: Candidate, n_kernels: int) -> Fit:
+    problem, arena = found.arena.problem, found.arena
+    network, local, hessian = found.network, found.descent.local, None
+    if not local.is_finite:
+        raise ValueError(
+            "The loss overflows on these data. Rescale X and y, or use "
+            'architecture="auto".'
+        )
+    if problem.loss.has_width and not network.is_plain:
+        network = _recentred(network, chosen)
+    if problem.settings.compute_hessian:
+        problem.monitor.begin("Hessian")
+        dtype = np.float64 if problem.sample.is_whole else precision(found)
+        local, hessian = exact_curvature(network, problem.all_rows(dtype))
+
+    variances = importance(arena.rows.stack(network.shares), arena.sample.shares)
+    summary = problem.survey, found.n_independent, found.degrees_of_freedom
+    model = Model(
+        network, problem.loss, found.penalty, local, *summary, 1.0, variances, hessian,
+        problem.gaps, n_kernels,
+    )  # fmt: skip
+    model = replace(model, noise_ratio=_noise_ratio(chosen, model))
+    losses = (*found.descent.losses[:-1], local.loss)
+    first = first_kernels(to_formula(found.start, model.loss, n_kernels).coef, model)
+    return Fit(model, losses, found.descent.converged, first, problem.sample)
+
+
+def _recentred(network: Network, chosen: Candidate) -> Network:
+    """A quantile must hold on new rows. A fit to all rows hardly leans on a sample's."""
+    rows, sample = chosen.arena.rows, chosen.arena.sample
+    raw = chosen.held_out.raw if sample.is_whole else rows.stack(network.predict)
+    shift = rows.loss.recentring((rows.y - raw)[:, 0], sample.shares)
+    intercept = network.weights["intercept"] + shift
+    return replace(network, weights=network.weights | {"intercept": intercept})
+
+
+def _noise_ratio(chosen: Candidate, model: Model) -> float:
+    """Intervals follow the held-out errors, less what gaps in the rows added to them."""
+    arena, problem = chosen.arena, chosen.arena.problem
+    is_plentiful = not arena.sample.is_whole and not problem.survey.has_gaps
+    is_usual = problem.loss.is_quadratic and arena.sample.block.weight is None
+    if (
+        chosen.is_exact
+        or (is_plentiful and is_usual)
+        or not problem.loss.has_dispersion
+    ):
+        return 1.0
+    noise = held_out_noise(chosen.held_out, arena.rows, arena.sample.tempered_shares)
+    if problem.survey.has_gaps:
+        layout, X = problem.frame.layout, problem.unfilled[:300]
+        _, variances = over_gaps(model.formula.raw, layout, lambda: problem.gaps, X)
+        noise = max(noise - variances.mean() / problem.loss.scale**2, noise / 4)
+    trained = chosen.descent.local.noise(
+        chosen.degrees_of_freedom, chosen.n_independent
+    )
+    return noise / ((model.noise if arena.sample.is_whole else trained) + 1e-300)
+
+
+def first_kernels(first: Array, model: Model) -> Array:
+    """The start's kernels, each beside the one that it is nearest to."""
+    coef = model.formula.coef
+    first = np.pad(first, ((0, max(len(coef) - len(first), 0)), (0, 0)))[: len(coef)]
+    if not (len(coef) and np.isfinite(first).all()):
+        return first
+    return first[match_kernels(coef + 1e-150, first)[0]]
