@@ -286,3 +286,14 @@ def test_bad_arguments(weather):
         patch_contributions(model, X[:, :4])
     with pytest.raises(TypeError, match="got Ridge"):
         patch_contributions(Ridge().fit(X, y), X)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_contributions_of_rows_with_gaps_add_up_under_a_link(n_classes):
+    X, y = demand(500)
+    labels = np.digitize(y, np.quantile(y, np.linspace(0, 1, n_classes + 1)[1:-1]))
+    model = NonOverlappingCNNClassifier(3, 3, random_state=0).fit(X, labels)
+    X[np.random.default_rng(0).random(X.shape) < 0.2] = np.nan
+    parts = patch_contributions(model, X)
+    total = parts.patches.sum(axis=1) + parts.baseline
+    assert_allclose(total, model.decision_function(X), atol=1e-8)

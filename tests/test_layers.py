@@ -8,7 +8,17 @@ import pytest
 
 import sknocnn
 
-LAYERS = ["_estimators", "_fit", "_init", "_inference", "_optim", "_model", "_data"]
+LAYERS = [
+    "_inspection",
+    "_estimators",
+    "_stream",
+    "_fit",
+    "_init",
+    "_inference",
+    "_optim",
+    "_model",
+    "_data",
+]
 ROOT = Path(sknocnn.__file__).parent
 
 

@@ -7,13 +7,13 @@ import numpy as np
 from .._data.layout import Layout
 from .._fit.conclusion import Fit
 from .._fit.settings import architecture
-from .._fit.stream import Memory
 from .._inference.hessian import least_curvature
 from .._inference.standard_errors import standard_errors
 from .._model.formula import Formula, Weights, to_formula
 from .._model.losses import Loss
 from .._model.network import Network
 from .._model.terms import LINEAR, POOLINGS
+from .._stream.batches import Memory
 from .._typing import Array
 from ..activations import get_activation
 from . import storage

@@ -22,12 +22,12 @@ from .._data.layout import Layout
 from .._data.rows import ArrayRows, Rows
 from .._data.threads import serial_blas
 from .._data.training import Training
-from .._fit import stream
 from .._fit.conclusion import Fit
 from .._fit.fit import fit_rows
 from .._fit.settings import Monitor, Settings
 from .._inference.prediction import Predictor
 from .._model.losses import Loss
+from .._stream import batches
 from .._typing import Array
 from . import storage
 from .attributes import fitted_attributes, user_formula
@@ -37,7 +37,7 @@ from .parameters import make_seed, make_settings
 from .progress import Progress
 from .summary import ImportancesMixin
 
-Train = Callable[[Training, Settings, Monitor, int], tuple[Fit, stream.Memory]]
+Train = Callable[[Training, Settings, Monitor, int], tuple[Fit, batches.Memory]]
 
 
 def can_stream(estimator: Any) -> bool:
@@ -136,7 +136,7 @@ class BaseCNN(
 
     def _partial_fit(self, X: Any, y: Any, weight: Any, **options: Any) -> Self:
         reset = not self.__sklearn_is_fitted__()
-        train = stream.begin if reset else self._fit_batch
+        train = batches.begin if reset else self._fit_batch
         return self._train(X, y, weight, train, reset, is_batch=True, **options)
 
     def _train(
@@ -171,16 +171,16 @@ class BaseCNN(
 
     def _fit_whole(
         self, rows: Training, settings: Settings, monitor: Monitor, seed: int
-    ) -> tuple[Fit, stream.Memory]:
+    ) -> tuple[Fit, batches.Memory]:
         is_warm = (
             self.warm_start and self.__sklearn_is_fitted__() and self._fits(settings)
         )
         earlier = storage.load_model(self._state) if is_warm else None
-        return fit_rows(rows, settings, monitor, seed, earlier), stream.Memory()
+        return fit_rows(rows, settings, monitor, seed, earlier), batches.Memory()
 
     def _fit_batch(
         self, rows: Training, settings: Settings, monitor: Monitor, seed: int
-    ) -> tuple[Fit, stream.Memory]:
+    ) -> tuple[Fit, batches.Memory]:
         model = storage.load_model(self._state)
         if not (self._fits(settings) and settings.allows(model.network)):
             raise ValueError(
@@ -190,7 +190,7 @@ class BaseCNN(
             )
         previous = Fit(model, (model.local.loss,), True, self.init_coef_)
         memory = storage.load_memory(self._state)
-        return stream.advance(previous, memory, rows, settings, monitor, seed)
+        return batches.advance(previous, memory, rows, settings, monitor, seed)
 
     def _fits(self, settings: Settings) -> bool:
         """Whether the fitted network is of the kind that `settings` ask for."""

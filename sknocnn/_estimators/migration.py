@@ -11,7 +11,6 @@ from .._data.gaussian import Gaussian
 from .._data.layout import GridLayout
 from .._data.rows import Block
 from .._data.survey import Survey, Tally
-from .._fit.stream import Memory
 from .._inference.fitted import Model
 from .._model.frame import Frame, identity_frame
 from .._model.losses import SquaredError
@@ -19,6 +18,7 @@ from .._model.network import Network
 from .._optim.curvature import ByParameters
 from .._optim.objective import Local
 from .._optim.penalty import Penalty
+from .._stream.batches import Memory
 from .._typing import Array
 from ..activations import get_activation
 from . import storage

@@ -15,8 +15,6 @@ from .._data.gaussian import Gaussian
 from .._data.layout import BagLayout, GridLayout, Layout
 from .._data.rows import Block
 from .._data.survey import Survey, Tally
-from .._fit.sketch import Sketch
-from .._fit.stream import Memory
 from .._inference.fitted import Model
 from .._model.formula import Formula
 from .._model.frame import Frame, Standardiser
@@ -25,6 +23,8 @@ from .._model.network import Network
 from .._optim.curvature import ByParameters, ByRows
 from .._optim.objective import Local
 from .._optim.penalty import Penalty
+from .._stream.batches import Memory
+from .._stream.sketch import Sketch
 from ..activations import ACTIVATIONS, get_activation
 
 FORMAT = 2

@@ -11,6 +11,7 @@ from .._data.gaps import GapFiller
 from .._data.groups import Groups
 from .._data.layout import Layout
 from .._model.formula import Formula
+from .._model.losses import Loss
 from .._typing import Array
 
 
@@ -34,6 +35,7 @@ class Attribution:
     formula: Formula
     means: Means
     padding: bool
+    loss: Loss
 
     @property
     def layout(self) -> Layout:
@@ -72,9 +74,21 @@ class Attribution:
         if has_gaps.any():
             draws = [self.parts(filled) for filled in gaps().draws(X[has_gaps])]
             lines = _each(self.layout.groups(X), has_gaps)
-            parts.patches[lines] = np.mean([d.patches for d in draws], axis=0)
-            parts.controls[has_gaps] = np.mean([d.controls for d in draws], axis=0)
+            patches, controls = (np.array(part) for part in zip(*draws, strict=True))
+            excess = self._excess(patches, controls, self.layout.groups(X[has_gaps]))
+            parts.patches[lines] = patches.mean(axis=0) + excess
+            parts.controls[has_gaps] = controls.mean(axis=0)
         return parts
+
+    def _excess(self, patches: Array, controls: Array, groups: Groups) -> Array:
+        """What the link adds to the mean over draws, split as the patches vary."""
+        totals = groups.sum(patches.swapaxes(1, 2)).swapaxes(1, 2) + controls.sum(
+            axis=2
+        )
+        raws = totals + self.baseline
+        excess = self.loss.averaged(raws) - raws.mean(axis=0)
+        variances = patches.var(axis=0).sum(axis=1) + 1e-100
+        return (groups.spread(excess.T / groups.sum(variances)) * variances).T
 
     def _linear_parts(self, X: Array) -> Parts:
         """A cell's share goes evenly to the patches that read it, or else to all."""

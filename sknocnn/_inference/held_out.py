@@ -57,11 +57,19 @@ def estimate_held_out(
     slack[~is_known] = np.eye(raw.shape[1])
     covariances = optimism * covariances @ np.linalg.inv(slack)
     slope = rows.loss.gradient(raw, rows.y)[:, :, None] + fisher @ move
+    shift = share * covariances @ slope
+    # Short of its minimum, a fit is given no credit for the step, but bears its cost.
     # A row that is fitted by force has been learnt from no other.
-    raw = np.where(is_known[:, None], raw + (share * covariances @ slope)[:, :, 0], 0)
-    losses = np.nan_to_num(rows.loss.deviance(raw, rows.y), nan=1e100, posinf=1e100)
+    ends = [
+        np.where(is_known[:, None], raw + s[:, :, 0], 0) for s in (shift, shift + move)
+    ]
+    raw = max(ends, key=lambda end: rows.shares @ _losses(rows, end))
     variances = np.where(is_known, covariances[:, 0, 0], 0) / rows.n_independent
-    return HeldOut(raw, losses, np.maximum(variances, 0))
+    return HeldOut(raw, _losses(rows, raw), np.maximum(variances, 0))
+
+
+def _losses(rows: HeldRows, raw: Array) -> Array:
+    return np.nan_to_num(rows.loss.deviance(raw, rows.y), nan=1e100, posinf=1e100)
 
 
 def held_out_noise(held_out: HeldOut, rows: HeldRows, shares: Array) -> float:

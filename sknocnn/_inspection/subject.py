@@ -32,7 +32,9 @@ class Subject:
     @cached_property
     def attribution(self) -> Attribution:
         formula, state = user_formula(self.estimator), self.estimator._state
-        return Attribution(formula, self.summary.means, state["padding"])
+        return Attribution(
+            formula, self.summary.means, state["padding"], storage.load_loss(state)
+        )
 
     @property
     def loss_name(self) -> str:
@@ -46,7 +48,9 @@ class Subject:
     def names(self, X: Any = None) -> Names:
         """X is as the user passes it. It may know labels that the steps dropped."""
         state = self.estimator._state
-        layout = storage.with_padding(storage.load_layout(state), state["padding"])
+        layout = storage.with_padding(
+            storage.load_layout(state), state["padding"], storage.load_loss(state)
+        )
         labels, origins = _labels(self.estimator), self.origins
         if origins is not None:
             outer = _labels(self.steps[0]) or _columns(X) or [None] * self._n_inputs

@@ -10,6 +10,9 @@ import numpy as np
 from .._data.sampling import Sample
 from .._data.survey import Survey
 from .._data.training import Training
+from .._fit.arena import NEGLIGIBLE, observer
+from .._fit.conclusion import Fit
+from .._fit.settings import Monitor, Settings
 from .._inference.fitted import Model, importance
 from .._inference.hessian import exact_curvature
 from .._model.batch import Batch
@@ -18,9 +21,6 @@ from .._optim.gauss_newton import Stopping, minimise
 from .._optim.objective import Local, MeanLoss, PassingRows
 from .._optim.penalty import make_penalty
 from .._typing import Array
-from .arena import NEGLIGIBLE, observer
-from .conclusion import Fit
-from .settings import Monitor, Settings
 from .sketch import SketchedPast, with_loss
 
 Past = Callable[[Array], Local]  # Its mean loss, as a function of the parameters.

@@ -14,14 +14,14 @@ from .._data.sampling import Sample, draw_sample
 from .._data.survey import Survey, take_survey, varies
 from .._data.training import Training
 from .._data.wild import wild_row_filter
+from .._fit.arena import EXACT
+from .._fit.fit import Fit, fit_rows
+from .._fit.settings import Monitor, Settings
 from .._inference.fitted import Model
 from .._model.batch import Batch
 from .._model.losses import Loss
 from .._optim.penalty import identification
-from .arena import EXACT
-from .fit import Fit, fit_rows
 from .replay import MOMENT_ROWS, labelled, replayed, with_moments
-from .settings import Monitor, Settings
 from .sketch import Sketch, SketchedPast, sketched_past, take_sketch
 from .update import Arrival, past_from, quadratic_past, updated
 
