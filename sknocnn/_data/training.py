@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .checks import require_weights
-from .rows import Block, Rows, add
+from .rows import ArrayRows, Block, Rows, add, join
 
 T = TypeVar("T")
 Step = Callable[[Block], Block]
@@ -31,8 +31,16 @@ class Training:
         apply = partial(_apply, (_with_weight, *self.steps), function)
         return self.rows.reduce(apply, partial(_combine, combine), width)
 
+    def held(self) -> "Training":
+        """A copy in memory, which has been through the steps once and for all."""
+        return Training(ArrayRows(join(*self.reduce(_listed)[0])))
+
     def strided(self, first: int, step: int) -> "Training":
         return replace(self, rows=self.rows.strided(first, step))
+
+
+def _listed(block: Block) -> tuple[list[Block]]:
+    return ([block],)
 
 
 def _with_weight(block: Block) -> Block:

@@ -20,6 +20,7 @@ from .settings import Monitor, Settings
 
 _SAMPLE_VALUES = 6_000_000
 _GAP_ROWS = 600, 3000  # To learn the moments from, without gaps and with them.
+_HELD_SAMPLES = 3
 _ROWS_A_DIRECTION = 6
 NO_WEIGHT = (
     "All sample weights are zero, so there is nothing to fit. Give at least one row a "
@@ -93,6 +94,8 @@ def prepare(
     y, fill = sample.first(n_moment_rows).block.y, fill or gaps
     if survey.has_gaps:
         rows, sample = rows.then(fill), replace(sample, block=fill(sample.block))
+        if not sample.is_whole and n_rows < _HELD_SAMPLES * affordable:
+            rows = rows.held()  # Filling costs far more than a pass.
 
     measured = sample.first(n_moment_rows)
     shares, y_range = (

@@ -43,7 +43,8 @@ def repaired(best: Candidate, rival_loss: float) -> Candidate:
     rng = problem.generator(3, best.network.is_plain)
     ratio, work, n_stalls = arena.rows_a_parameter(best.network), 0.0, 0
     for extends in cycle((True, False)):
-        if is_finished(best) or problem.monitor.has_stopped or ratio <= 1:
+        is_moot = ratio <= 1 or not len(best.determined) or problem.monitor.has_stopped
+        if is_moot or is_finished(best):
             break
         lead = max(1 - best.noise / (2 * rival_loss + 1e-300), 0)
         hope = best.determined[best.penalty.is_nonlinear].mean() ** 4 * lead**2

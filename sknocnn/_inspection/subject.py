@@ -48,9 +48,7 @@ class Subject:
     def names(self, X: Any = None) -> Names:
         """X is as the user passes it. It may know labels that the steps dropped."""
         state = self.estimator._state
-        layout = storage.with_padding(
-            storage.load_layout(state), state["padding"], storage.load_loss(state)
-        )
+        layout = storage.with_padding(storage.load_layout(state), state["padding"])
         labels, origins = _labels(self.estimator), self.origins
         if origins is not None:
             outer = _labels(self.steps[0]) or _columns(X) or [None] * self._n_inputs
