@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .checks import require_weights
-from .rows import ArrayRows, Block, Rows, add, join
+from .rows import Block, Rows, add, join
 
 T = TypeVar("T")
 Step = Callable[[Block], Block]
@@ -31,9 +31,10 @@ class Training:
         apply = partial(_apply, (_with_weight, *self.steps), function)
         return self.rows.reduce(apply, partial(_combine, combine), width)
 
-    def held(self) -> "Training":
-        """A copy in memory, which has been through the steps once and for all."""
-        return Training(ArrayRows(join(*self.reduce(_listed)[0])))
+    def collected(self) -> Block:
+        """A copy of the rows, after the steps; None if no row is left."""
+        parts = self.reduce(_listed)
+        return parts and join(*parts[0])
 
     def strided(self, first: int, step: int) -> "Training":
         return replace(self, rows=self.rows.strided(first, step))

@@ -95,7 +95,8 @@ def prepare(
     if survey.has_gaps:
         rows, sample = rows.then(fill), replace(sample, block=fill(sample.block))
         if not sample.is_whole and n_rows < _HELD_SAMPLES * affordable:
-            rows = rows.held()  # Filling costs far more than a pass.
+            # Filling costs far more than a pass.
+            rows = Training(ArrayRows(rows.collected()))
 
     measured = sample.first(n_moment_rows)
     shares, y_range = (

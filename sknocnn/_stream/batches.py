@@ -300,7 +300,7 @@ def _flat(block: Block) -> Block:
 
 def _collected(rows: Training) -> Block:
     """A copy of all rows that have weight."""
-    block = _flat(join(*rows.reduce(_listed)[0]))
+    block = _flat(rows.collected())
     if block.X.dtype != object:
         return block
     return block._replace(X=np.fromiter((bag.copy() for bag in block.X), object))
@@ -311,9 +311,4 @@ def _spaced(new: Arrival) -> Block:
     if new.sample.is_whole:
         return new.sample.block
     step = new.survey.tally.n_rows // MOMENT_ROWS
-    parts = new.rows.strided(0, step).reduce(_listed)
-    return join(*parts[0]) if parts else new.sample.block
-
-
-def _listed(block: Block) -> tuple[list[Block]]:
-    return ([block],)
+    return new.rows.strided(0, step).collected() or new.sample.block
