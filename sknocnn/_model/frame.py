@@ -13,6 +13,7 @@ from .._data.layout import Layout
 from .._typing import Array
 
 _TREND_SHAPES = 8
+_MOST_SHAPES = 5000  # With more patches, no fit could afford the "detail".
 
 
 class Standardiser(NamedTuple):
@@ -100,9 +101,12 @@ class Frame:
 
         The smoothest few are the "trend", and the rest the "detail".
         """
-        down, across = (_cosines(count) for count in self.layout.grid)
-        frequency = np.add.outer(np.arange(len(down)) ** 2, np.arange(len(across)) ** 2)
-        shapes = np.kron(down, across)[:, frequency.ravel().argsort(kind="stable")[1:]]
+        counts = self.layout.grid
+        down, across = np.indices(counts).reshape(2, -1)
+        order = (down**2 + across**2).argsort(kind="stable")[1:]
+        order = order[: None if len(order) < _MOST_SHAPES else _TREND_SHAPES]
+        rows, columns = map(_cosines, counts, (down[order], across[order]))
+        shapes = rows[down] * columns[across]
         trend, detail = np.split(shapes, [_TREND_SHAPES], axis=1)
         return {"trend": trend, "detail": detail}
 
@@ -126,6 +130,6 @@ def identity_frame(layout: Layout) -> Frame:
     )
 
 
-def _cosines(count: int) -> Array:
-    shapes = np.cos(np.pi * np.outer(np.arange(count) + 0.5, np.arange(count)) / count)
+def _cosines(count: int, frequencies: Array) -> Array:
+    shapes = np.cos(np.pi * np.outer(np.arange(count) + 0.5, frequencies) / count)
     return shapes / np.sqrt((shapes**2).mean(axis=0))
