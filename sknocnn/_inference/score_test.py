@@ -16,6 +16,7 @@ from .._optim.objective import Chunk, HeldRows, Source
 from .._typing import Array
 
 _FLIPS = 48
+_KEPT_VALUES = 4_000_000  # A larger Jacobian is computed twice, and never held whole.
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,9 @@ def p_values(
         flipped = (shares[:, None] * loss.gradient(run.raw, y))[:, :, None] * signs
         lines = network.jacobian(run).reshape(run.raw.size, -1)
         leanings += lines.T @ flipped.reshape(len(lines), -1).astype(lines.dtype)
+        kept = lines if lines.shape[1] * rows.n_rows < _KEPT_VALUES else None
         parts.append(
-            (run, flipped, lines, shares[:, None, None] * loss.fisher(run.raw, y))
+            (run, flipped, kept, shares[:, None, None] * loss.fisher(run.raw, y))
         )
     assert isinstance(leanings, np.ndarray)
     if all_rows is not None:
@@ -70,7 +72,10 @@ def p_values(
 
     # What a step of descent could fit is taken out first.
     left = []
-    for run, flipped, lines, fisher in parts:
+    for run, flipped, kept, fisher in parts:
+        lines = (
+            network.jacobian(run).reshape(run.raw.size, -1) if kept is None else kept
+        )
         fitted = (lines @ steps.astype(lines.dtype)).reshape(flipped.shape)
         cotangents = (flipped - fisher @ fitted).reshape(len(flipped), -1)
         left.append(additions.scores(run, cotangents))
