@@ -1,5 +1,7 @@
 """The standard errors of the kernels."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from .._model.formula import kernel_scales, leading_pooling
@@ -10,6 +12,7 @@ from .fitted import Model
 
 _FLAT = 200  # Times the curvature's floor.
 _ROUNDING = 1e-9
+_VALUES_AT_ONCE = 1_000_000
 
 
 def standard_errors(model: Model) -> Array:
@@ -38,16 +41,22 @@ def standard_errors(model: Model) -> Array:
         pinned = network.slices[name].start + largest
         pinned += network.n_outputs * np.arange(network.n_kernels)
         ridge[pinned] = curvature.diagonal()[pinned]
-    gradients, groups = _coef_gradients(model), _one_hot_groups(frame)
-    # A plain network has no bias to take up the common level of a lone group.
-    if not (network.is_plain and len(groups) == 1):
-        gradients = _as_contrasts(gradients, groups, frame)
-    norms = np.abs(gradients).max(axis=1) + 1e-300
-    lines = (gradients / norms[:, None])[:, None]
-    variance, firmer = (
-        curvature.inverse(ridge + times * curvature.floor).covariances(lines)[:, 0, 0]
+    groups, parts = _one_hot_groups(frame), []
+    inverses = [
+        curvature.inverse(ridge + times * curvature.floor)
         for times in (_FLAT / 100, _FLAT / 10)
-    )
+    ]
+    for gradients in _coef_gradients(model):
+        # A plain network has no bias to take up the common level of a lone group.
+        if not (network.is_plain and len(groups) == 1):
+            _to_contrasts(gradients, groups, frame)
+        norms = np.abs(gradients).max(axis=1) + 1e-300
+        gradients /= norms[:, None]
+        each = (
+            inverse.covariances(gradients[:, None])[:, 0, 0] for inverse in inverses
+        )
+        parts.append([norms, *each])
+    norms, variance, firmer = np.hstack(parts)
     noise = model.local.noise(model.degrees_of_freedom, n_rows)
     found = (norms * np.sqrt(np.abs(variance) * noise / n_rows)).reshape(
         network.n_kernels, -1
@@ -65,31 +74,41 @@ def standard_errors(model: Model) -> Array:
     return errors
 
 
-def _coef_gradients(model: Model) -> Array:
-    """Of each entry of `coef_`, over its kernel's scale, by the parameters."""
+def _coef_gradients(model: Model) -> Iterator[Array]:
+    """Of each entry of `coef_`, over its kernel's scale, by the parameters.
+
+    They come a few kernels at a time, shaped (kernels × patch size, n_parameters).
+    """
     network, frame = model.network, model.network.frame
     to_coef = frame.to_user[:, :-1]
     if network.is_plain:
         to_coef = to_coef + np.outer(frame.to_user[:, -1], frame.bias_carrier)
     own = frame.bias_free @ to_coef if network.is_plain else to_coef
-    count, size = network.n_kernels, to_coef.shape[1]
-    gradients = np.zeros((count * size, len(network.parameters)))
-    gradients[:, network.slices["kernels"]] = np.kron(np.eye(count), own.T)
-    if network.is_plain or not network.activation.degree:
-        return gradients
-    # The kernel also takes the scale of its weights: those of the leading pooling.
-    names = [leading_pooling(network), *(n for n in POSITIONS if n in network.weights)]
-    squares = (np.hstack([network.by_kernel(n) for n in names]) ** 2).sum(axis=(1, 2))
-    coef = (
-        network.kernels
-        @ to_coef
-        / (network.activation.degree * squares + 1e-300)[:, None]
-    )
-    for name in names:
-        weights = network.by_kernel(name).reshape(count, -1)
-        block = np.einsum("jl,jk,jw->jklw", np.eye(count), coef, weights)
-        gradients[:, network.slices[name]] = block.reshape(count * size, -1)
-    return gradients
+    shape = to_coef.shape[1], len(network.parameters)
+    # A homogeneous kernel also takes the scale of its weights in the leading pooling.
+    names, rates = [], network.kernels @ to_coef
+    if network.activation.degree and not network.is_plain:
+        names = [
+            leading_pooling(network),
+            *(n for n in POSITIONS if n in network.weights),
+        ]
+        squares = (np.hstack([network.by_kernel(n) for n in names]) ** 2).sum(
+            axis=(1, 2)
+        )
+        rates /= (network.activation.degree * squares + 1e-300)[:, None]
+    step = max(_VALUES_AT_ONCE // (shape[0] * shape[1]), 1)
+    for first in range(0, network.n_kernels, step):
+        kernels = range(network.n_kernels)[first : first + step]
+        gradients = np.zeros((len(kernels), *shape))
+        for kernel, lines in zip(kernels, gradients, strict=True):
+            lines[:, kernel * len(own) : (kernel + 1) * len(own)] = own.T
+            for name in names:
+                weights = network.by_kernel(name)[kernel].ravel()
+                start = network.slices[name].start + kernel * len(weights)
+                lines[:, start : start + len(weights)] = np.outer(
+                    rates[kernel], weights
+                )
+        yield gradients.reshape(-1, shape[1])
 
 
 def _one_hot_groups(frame: Frame) -> list[list[int]]:
@@ -110,15 +129,14 @@ def _one_hot_groups(frame: Frame) -> list[list[int]]:
     return groups
 
 
-def _as_contrasts(gradients: Array, groups: list[list[int]], frame: Frame) -> Array:
+def _to_contrasts(gradients: Array, groups: list[list[int]], frame: Frame) -> None:
     """Each entry of a group less the group's mean, weighted as the frame weighs it."""
-    by_entry = gradients.reshape(-1, len(frame.centre), gradients.shape[1]).copy()
+    by_entry = gradients.reshape(-1, len(frame.centre), gradients.shape[1])
     for group in groups:
         variances = frame.centre[group] * (1 - frame.centre[group])
         by_entry[:, group] -= (variances / variances.sum() @ by_entry[:, group])[
             :, None
         ]
-    return by_entry.reshape(gradients.shape)
 
 
 def _is_unseen(frame: Frame, groups: list[list[int]]) -> Array:
