@@ -11,9 +11,10 @@ from ._data.layout import Layout
 from ._data.rows import ArrayRows, Block
 from ._data.threads import serial_blas
 from ._data.training import Training
-from ._estimators.parameters import check_size, make_seed
+from ._estimators.parameters import make_seed
 from ._estimators.shapes import make_layout
 from ._fit.arena import Arena
+from ._fit.limits import check_size
 from ._fit.problem import prepare
 from ._fit.settings import Monitor, Settings
 from ._fit.starts import Starts
@@ -68,6 +69,7 @@ def empirical_hessian(
     kernels = check_array(coef, dtype=float, input_name="coef")
     rows, layout, n_rows = _rows(X, y, kernels.shape[1])
     settings, frame = _plain(layout, len(kernels), activation), identity_frame(layout)
+    check_size(settings, "a Hessian")
     weights = {"sum": np.ones((len(kernels), 1)), "intercept": np.zeros((1, 1))}
     network = Network(
         frame, settings.activation, frame.from_user(kernels), weights, True

@@ -1,8 +1,5 @@
 """Bad input is named, and costs the user nothing."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -155,18 +152,3 @@ def test_learning_rate_too_small_is_not_convergence():
     X, y, _ = planted(500)
     with pytest.warns(ConvergenceWarning, match="learning_rate"):
         regressor(3, 6, "relu", solver="gd", learning_rate=1e-9, max_iter=100).fit(X, y)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="RLIMIT_DATA is Linux's")
-def test_too_large_a_model_is_refused_under_a_memory_cap():
-    program = """
-import resource, numpy as np, sknocnn
-resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
-X = np.random.default_rng(0).standard_normal((50, 20_000))
-sknocnn.NonOverlappingCNNRegressor(100).fit(X, X[:, 0])
-"""
-    result = subprocess.run(
-        [sys.executable, "-c", program], capture_output=True, text=True
-    )
-    assert "ValueError" in result.stderr
-    assert "limit of 5,000" in result.stderr

@@ -33,11 +33,12 @@ def fitted_attributes(estimator: Any, fit: Fit, memory: Memory) -> dict[str, Any
         slopes = [w for n, w in model.network.slices.items() if n in LINEAR]
         alpha = model.penalty.strengths[slopes[-1]][0] if slopes else np.inf
     alpha *= tally.n_observations / model.n_independent
+    least = fit.least_curvature
     path = {} if fit.coef_path is None else {"coef_path_": fit.coef_path}
     return attributes | path | {
         "init_coef_": fit.init_coef,
         "coef_std_": standard_errors(model),
-        "hessian_min_eig_": least_curvature(model),
+        "hessian_min_eig_": least_curvature(model) if least is None else least,
         "alpha_": float(alpha if isinstance(estimator.alpha, str) else estimator.alpha),
         "loss_curve_": [float(value * model.loss.unit) for value in fit.losses],
         "n_iter_": len(fit.losses),

@@ -24,6 +24,7 @@ from .._data.threads import serial_blas
 from .._data.training import Training
 from .._fit.conclusion import Fit
 from .._fit.fit import fit_rows
+from .._fit.limits import check_size
 from .._fit.settings import Monitor, Settings
 from .._inference.prediction import Predictor
 from .._model.losses import Loss
@@ -147,6 +148,7 @@ class BaseCNN(
         given = training_rows(draft, X, y, weight, reset, labels=self._has_labels)
         rows, loss = draft._targets(given, reset, **options)
         settings = make_settings(draft, loss)
+        check_size(settings, "partial_fit" if options.get("is_batch") else "")
         _require_whole_patch(given, settings.layout)
         described = (*INPUT_ATTRIBUTES, "classes_")
         shape = {k: v for k, v in vars(draft).items() if k in described}

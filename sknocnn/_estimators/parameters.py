@@ -7,15 +7,13 @@ import numpy as np
 from sklearn.utils import check_array, check_random_state, check_scalar
 
 from .._data.layout import Layout
+from .._fit.limits import check_size
 from .._fit.settings import FixedStep, Settings
 from .._model.losses import Loss
 from .._model.terms import LINEAR, POOLINGS, POSITIONS
 from .._typing import Array
 from ..activations import get_activation
 from .shapes import make_layout
-
-# A fit holds a few dense matrices of this side: 200 MB each, in double precision.
-MAX_PARAMETERS = 5000
 
 
 def make_settings(estimator: Any, loss: Loss) -> Settings:
@@ -133,25 +131,6 @@ def asked_poolings(pooling: Any) -> tuple[str, ...] | None:
         if choice(pooling, "pooling", ("auto", *POOLINGS)) == "auto"
         else (pooling,)
     )
-
-
-def check_size(settings: Settings) -> None:
-    """Refuse, before any work, a model whose dense matrices would be too large."""
-    layout, count = settings.layout, settings.n_kernels or 1
-    n_weights = layout.n_patches if "trend" in settings.required else 1
-    n_weights *= len(settings.loss.contrasts)
-    size = count * (layout.patch_size + (1 + n_weights) * settings.may_be_free)
-    if settings.n_kernels != 0 and size > MAX_PARAMETERS:
-        raise ValueError(
-            f"{count} kernels on {layout.n_patches} patches of {layout.patch_size} "
-            f"features make {size:,} parameters, past the limit of {MAX_PARAMETERS:,} "
-            "for the dense Hessian. Lower n_kernels or kernel_size"
-            + (
-                ', or use architecture="weighted".'
-                if "trend" in settings.required
-                else "."
-            )
-        )
 
 
 def make_seed(random_state: Any) -> int:

@@ -23,6 +23,7 @@ from .._model.network import Network
 from .._optim.curvature import ByParameters, ByRows
 from .._optim.objective import Local
 from .._optim.penalty import Penalty
+from .._optim.structured import Structured
 from .._stream.batches import Memory
 from .._stream.sketch import Sketch
 from ..activations import ACTIVATIONS, get_activation
@@ -56,15 +57,12 @@ def dump_formula(
 
 def dump(model: Model, memory: Memory) -> dict[str, Any]:
     frame, curvature = model.network.frame, model.local.curvature
-    array = curvature.array
-    if isinstance(curvature, ByRows):  # Its lines would give the training rows away.
-        array = np.asarray(np.linalg.qr(array, mode="r"))
     scales = {name: tuple(getattr(frame, name)) for name in ("columns", "controls")}
     return {
         "frame": _fields(frame, "layout") | scales,
         "network": _fields(model.network, "frame", "activation"),
         "penalty": _fields(model.penalty, "network"),
-        "local": model.local._asdict() | {"curvature": array},
+        "local": model.local._asdict() | {"curvature": _dump_curvature(curvature)},
         "is_by_rows": isinstance(curvature, ByRows),
         "survey": (tuple(model.survey.tally), *model.survey[1:]),
         "gaps": tuple(model.gaps.moments),
@@ -75,6 +73,12 @@ def dump(model: Model, memory: Memory) -> dict[str, Any]:
             "sketch": None if memory.sketch is None else tuple(memory.sketch),
         },
     }
+
+
+def _dump_curvature(curvature: Any) -> Any:
+    if isinstance(curvature, ByRows):  # Its lines would give the training rows away.
+        return np.asarray(np.linalg.qr(curvature.array, mode="r"))
+    return _fields(curvature) if isinstance(curvature, Structured) else curvature.array
 
 
 def load_layout(state: dict[str, Any]) -> Layout:
@@ -109,7 +113,8 @@ def load_model(state: dict[str, Any]) -> Model:
     frame = Frame(load_layout(state), **state["frame"] | scales)
     network = Network(frame, get_activation(state["activation"]), **state["network"])
     array = state["local"]["curvature"]
-    curvature = ByRows(array) if state["is_by_rows"] else ByParameters(array)
+    kind = ByRows if state["is_by_rows"] else ByParameters
+    curvature = Structured(**array) if isinstance(array, dict) else kind(array)
     tally, *ranges = state["survey"]
     return Model(
         network,

@@ -18,6 +18,7 @@ from .._optim.curvature import Inverse
 from .._optim.gauss_newton import Descent, Observer, Stopping, minimise
 from .._optim.objective import Chunk, HeldRows, MeanLoss
 from .._optim.penalty import Penalty, identification, make_penalty
+from .._optim.products import is_matrix_free
 from .._typing import Array
 from .problem import Problem
 from .settings import ROWS_A_PARAMETER, Monitor
@@ -30,6 +31,7 @@ _SEARCH_TOL = 1e-3
 _VALLEY = 4
 _OPTIMISM = 0.4  # The further influence of a row on a flexible fit, through its tuning.
 _WORK_A_DESCENT = 2.0
+_PRODUCT_FLOPS = 150  # Of a matrix-free step, for each parameter and patch.
 _SINGLE_FROM = 64_000  # Hidden values. Below it, single precision saves too little.
 _SINGLE_WEIGHT_RANGE = 100
 
@@ -129,6 +131,8 @@ class Arena:
         n_lines, size = self.rows.n_rows * network.n_outputs, len(network.parameters)
         side = min(n_lines, size)
         flops = n_lines * (size * side + 40 * network.width) + side**3
+        if is_matrix_free(network, self.rows.n_rows):
+            flops = n_lines * _PRODUCT_FLOPS * size * network.frame.layout.n_patches
         return 5e-4 + flops / 5e10
 
     def penalty(self, network: Network, noise: float = 1.0) -> Penalty:

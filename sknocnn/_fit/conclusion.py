@@ -8,9 +8,11 @@ from .._data.sampling import Sample
 from .._inference.fitted import Model, importance
 from .._inference.held_out import held_out_noise
 from .._inference.hessian import exact_curvature
+from .._inference.least_eigenvalue import least_by_products
 from .._inference.prediction import over_gaps
 from .._model.formula import to_formula
 from .._model.network import Network
+from .._optim.products import DENSE_SIDE, without_rows
 from .._typing import Array
 from ..metrics import match_kernels
 from .arena import Candidate
@@ -25,6 +27,7 @@ class Fit:
     init_coef: Array
     sample: Sample | None = None  # Of the rows. It is never stored.
     coef_path: Array | None = None
+    least_curvature: float | None = None  # Of a Hessian that was too large to form.
 
 
 def concluded(chosen: Candidate, found: Candidate, n_kernels: int) -> Fit:
@@ -37,10 +40,12 @@ def concluded(chosen: Candidate, found: Candidate, n_kernels: int) -> Fit:
         )
     if problem.loss.has_width and not network.is_plain:
         network = _recentred(network, chosen)
-    if problem.settings.compute_hessian:
+    is_large = network.slices["kernels"].stop > DENSE_SIDE
+    if problem.settings.compute_hessian and not is_large:
         problem.monitor.begin("Hessian")
         dtype = np.float64 if problem.sample.is_whole else precision(found)
         local, hessian = exact_curvature(network, problem.all_rows(dtype))
+    local = local._replace(curvature=without_rows(local.curvature, found.n_independent))
 
     variances = importance(arena.rows.stack(network.shares), arena.sample.shares)
     summary = problem.survey, found.n_independent, found.degrees_of_freedom
@@ -51,7 +56,13 @@ def concluded(chosen: Candidate, found: Candidate, n_kernels: int) -> Fit:
     model = replace(model, noise_ratio=_noise_ratio(chosen, model))
     losses = (*found.descent.losses[:-1], local.loss)
     first = first_kernels(to_formula(found.start, model.loss, n_kernels).coef, model)
-    return Fit(model, losses, found.descent.converged, first, problem.sample)
+    fit = Fit(model, losses, found.descent.converged, first, problem.sample)
+    if problem.settings.compute_hessian and is_large:
+        problem.monitor.begin("Hessian")
+        is_held = problem.sample.is_whole and len(arena.sample) == len(problem.sample)
+        rows = arena.rows_in(np.float64) if is_held else problem.all_rows(np.float64)
+        fit = replace(fit, least_curvature=least_by_products(model, rows))
+    return fit
 
 
 def _recentred(network: Network, chosen: Candidate) -> Network:

@@ -11,6 +11,7 @@ from .._model.terms import LINEAR, POSITIONS
 from .._optim.curvature import Curvature
 from .._optim.gauss_newton import Stopping, minimise
 from .._optim.objective import MeanLoss, Objective
+from .._optim.products import DENSE_SIDE, ByProducts
 from .._typing import Array
 from .arena import NEGLIGIBLE, Arena, Candidate
 from .search import suspects
@@ -69,7 +70,8 @@ def _on_all_rows(candidate: Candidate) -> Candidate:
     if found.descent.converged and not _is_held_back(found):
         return found
     # The sample has missed something, such as a rare feature.
-    return _continued(found, MeanLoss(network, rows))
+    is_large = isinstance(held, ByProducts) and len(anchor) > DENSE_SIDE
+    return _continued(found, MeanLoss(network, rows, curvature if is_large else None))
 
 
 def _is_held_back(found: Candidate) -> bool:

@@ -16,6 +16,7 @@ from .._model.losses import Loss
 from .._model.whitening import measure_frame
 from .._optim.objective import PassingRows
 from .._typing import Array
+from .limits import for_rows, most_held_rows
 from .settings import Monitor, Settings
 
 _SAMPLE_VALUES = 6_000_000
@@ -73,15 +74,16 @@ def prepare(
     if survey is None:
         raise ValueError(NO_WEIGHT)
     settings.loss.check(survey.y_low.min(), survey.y_high.max())
+    settings = for_rows(settings, survey.tally.n_rows, monitor)
     affordable = _SAMPLE_VALUES // (layout.n_patches * layout.patch_size)
     # The start improves with more data, but stays a small part of the cost.
     n_rows, least = survey.tally.n_rows, settings.search_rows
     growing = min(n_rows // 3, max(6500, int(30 * n_rows**0.5)), affordable // 2)
     n_moment_rows = max(n_moment_rows or growing, least)
     # A slope for each column is judged on the sample too.
-    size = max(
-        min(6 * least, affordable), 3 * least, n_moment_rows, 3 * len(survey.low)
-    )
+    n_slopes = len(survey.low) * ("columns" in settings.required | settings.optional)
+    size = max(min(6 * least, affordable), 3 * least, n_moment_rows, 3 * n_slopes)
+    size = min(size, most_held_rows(settings))
 
     sample = draw_sample(rows, layout, survey, size, seed)
     if (tame := wild_row_filter(sample.block, layout, survey)) is not None:

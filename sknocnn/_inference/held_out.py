@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._model.batch import Batch
 from .._model.network import Network
 from .._optim.curvature import Inverse
-from .._optim.objective import HeldRows
+from .._optim.objective import Chunk, HeldRows
 from .._typing import Array
 
 _LEAST_SLACK = (
@@ -41,12 +40,13 @@ def estimate_held_out(
     # A row of high leverage magnifies whatever the descent left undone.
     step = -inverse.solve(gradient)
 
-    def linearised(batch: Batch) -> Array:
-        run = network.forward(batch)
-        jacobian = network.jacobian(run)
-        return np.dstack([run.raw, jacobian @ step, inverse.covariances(jacobian)])
+    def linearised(chunk: Chunk) -> tuple[list[Array]]:
+        run = network.forward(chunk.batch)
+        jacobian, fisher = network.jacobian(run), rows.loss.fisher(run.raw, chunk.y)
+        own = inverse.own_covariances(jacobian, chunk.shares[:, None, None] * fisher)
+        return ([np.dstack([run.raw, jacobian @ step, own])],)
 
-    stacked = rows.stack(linearised)
+    stacked = np.concatenate(rows.reduce(linearised)[0])
     raw, move, covariances = stacked[:, :, 0], stacked[:, :, 1:2], stacked[:, :, 2:]
     share, fisher = (
         (rows.shares / n_independent)[:, None, None],

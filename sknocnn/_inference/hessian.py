@@ -60,21 +60,31 @@ def to_kernel_entries(network: Network) -> Array:
     return frame.bias_free @ frame.to_patch if network.is_plain else frame.to_patch
 
 
+def reduced_entries(network: Network) -> Array:
+    """The same, from just the directions that change any patch's product."""
+    entries = to_kernel_entries(network)
+    if entries.shape[1] > len(entries):
+        entries = linalg.qr(entries.T, mode="economic")[1].T
+    return entries
+
+
+def coef_factors(model: Model) -> Array:
+    """For each kernel, the root of what takes its Hessian to user units; 0 if dead."""
+    scales = kernel_scales(model.network, model.loss)
+    is_alive = (scales != 0) & (model.importance > _DEAD * model.importance.sum())
+    return np.divide(np.sqrt(model.loss.unit), scales, 0 * scales, where=is_alive)
+
+
 def _reduced_hessian(model: Model) -> Array:
     """The Hessian in `coef_`, within the directions that change any patch's product."""
     assert model.hessian is not None
     network, count = model.network, model.network.n_kernels
     if not count:
         return model.hessian
-    entries = to_kernel_entries(network)
-    if entries.shape[1] > len(entries):
-        entries = linalg.qr(entries.T, mode="economic")[1].T
+    entries = reduced_entries(network)
     hessian = model.hessian.reshape(count, len(entries), count, len(entries))
     hessian = (hessian @ entries).transpose(2, 3, 0, 1) @ entries
-    scales = kernel_scales(network, model.loss)
-    is_alive = (scales != 0) & (model.importance > _DEAD * model.importance.sum())
-    factors = np.divide(np.sqrt(model.loss.unit), scales, 0 * scales, where=is_alive)
-    factors = np.repeat(factors, entries.shape[1])
+    factors = np.repeat(coef_factors(model), entries.shape[1])
     return hessian.reshape(len(factors), len(factors)) * factors * factors[:, None]
 
 

@@ -9,6 +9,7 @@ from .._model.frame import Frame
 from .._model.network import Network, blank_network
 from .._model.terms import POOLINGS
 from .._optim.objective import HeldRows
+from .._optim.products import QUICK_SIDE
 from .._typing import Array
 from ..metrics import match_kernels
 from .outputs import (
@@ -94,6 +95,10 @@ def pooled_probes(like: Network, probes: Array, pooling: str) -> Network:
     )
 
 
+def _affords_jacobian(network: Network, rows: HeldRows) -> bool:
+    return len(network.parameters) < min(rows.n_rows / 2, QUICK_SIDE)
+
+
 def extended(
     network: Network,
     probes: Array,
@@ -111,7 +116,7 @@ def extended(
     raw = rows.stack(network.predict)
     residuals = -rows.loss.gradient(raw, rows.y)
     extra = target.centred(np.hstack([features, residuals]))
-    if network.n_kernels and 2 * len(network.parameters) < rows.n_rows:
+    if network.n_kernels and _affords_jacobian(network, rows):
         own = rows.stack(lambda batch: network.jacobian(network.forward(batch))[:, 0])
     else:
         own = rows.stack(network.shares)[:, :, 0]
@@ -185,7 +190,7 @@ def pruned(network: Network, target: Target, count: int, noise: float = 1.0) -> 
     offered = mirrored(network) if is_sided(network) else network
     design = target.design(target.rows.stack(offered.shares))
     owner = np.arange(design.shape[1]) % network.n_kernels
-    if noise < _PRECISE and 2 * len(network.parameters) < target.rows.n_rows:
+    if noise < _PRECISE and _affords_jacobian(network, target.rows):
         lines = target.rows.stack(
             lambda batch: network.jacobian(network.forward(batch))
         )

@@ -1,4 +1,4 @@
-"""The Gauss-Newton matrix as an operator: held whole, or by rows where they are fewer."""
+"""The Gauss-Newton matrix as an operator: held whole, or by rows if they are few."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -28,10 +28,12 @@ class Inverse(ABC):
     def covariances(self, jacobian: Array) -> Array:
         """j · inverse · jᵀ for each j of a stack (n, n_outputs, n_parameters)."""
 
+    def own_covariances(self, jacobian: Array, weights: Array) -> Array:
+        """The same for rows that are part of the curvature, with these `weights`."""
+        return self.covariances(jacobian)
+
 
 class Curvature(ABC):
-    array: Array
-
     @abstractmethod
     def diagonal(self) -> Array: ...
 
@@ -63,6 +65,17 @@ class Curvature(ABC):
         if isinstance(self, ByRows) and isinstance(other, ByRows):
             return from_rows(np.vstack([self.array, other.array]))
         return ByParameters(self.dense() + other.dense())
+
+
+def weighted_jacobian(jacobian: Array, weights: Array) -> Array:
+    """Lines whose Gram matrix is Σ jᵀ · weights · j. It may overwrite `jacobian`."""
+    if weights.shape[1] == 1:
+        jacobian *= np.sqrt(weights).astype(jacobian.dtype)
+    else:
+        values, vectors = np.linalg.eigh(np.nan_to_num(weights))
+        roots = vectors.swapaxes(1, 2) * np.sqrt(np.maximum(values, 0))[:, :, None]
+        jacobian = roots.astype(jacobian.dtype) @ jacobian
+    return jacobian.reshape(len(jacobian) * jacobian.shape[1], jacobian.shape[2])
 
 
 def from_rows(rows: Array, n_rows_in_all: int = 0) -> Curvature:

@@ -17,7 +17,8 @@ from .._model.frame import Frame
 from .._model.losses import Loss
 from .._model.network import Network
 from .._typing import Array
-from .curvature import Curvature, from_rows
+from .curvature import Curvature, from_rows, weighted_jacobian
+from .products import ByProducts, is_matrix_free, linearised
 
 T = TypeVar("T")
 
@@ -160,6 +161,11 @@ class MeanLoss:
 
     def evaluate(self, parameters: Array) -> Local:
         network, source = self.network.with_parameters(parameters), self.source
+        is_held = self.curvature is None and isinstance(source, HeldRows)
+        if is_held and is_matrix_free(network, source.n_rows):
+            totals = source.reduce(partial(_product_sums, network, source.loss))
+            curvature = ByProducts(network, totals[-1], source.n_independent)
+            return mean_local(source.loss, *totals[:-1], curvature)
         if self.curvature is None:
             n_lines = source.n_rows * network.n_outputs
             sums = partial(_gauss_newton_sums, network, source.loss, n_lines)
@@ -175,17 +181,6 @@ def mean_local(loss: Loss, *sums: Any) -> Local:
     if loss.has_dispersion:
         return Local(value, gradient, curvature, squares / (fisher or 1e-300))
     return Local(value, gradient, curvature, 2 * value, loss.known_dispersion)
-
-
-def weighted_jacobian(jacobian: Array, weights: Array) -> Array:
-    """Lines whose Gram matrix is Σ jᵀ · weights · j. It may overwrite `jacobian`."""
-    if weights.shape[1] == 1:
-        jacobian *= np.sqrt(weights).astype(jacobian.dtype)
-    else:
-        values, vectors = np.linalg.eigh(np.nan_to_num(weights))
-        roots = vectors.swapaxes(1, 2) * np.sqrt(np.maximum(values, 0))[:, :, None]
-        jacobian = roots.astype(jacobian.dtype) @ jacobian
-    return jacobian.reshape(len(jacobian) * jacobian.shape[1], jacobian.shape[2])
 
 
 def _loss_sums(
@@ -204,6 +199,12 @@ def _gradient_sums(network: Network, loss: Loss, chunk: Chunk) -> tuple[Any, ...
     run = network.forward(chunk.batch)
     sums, cotangent, _ = _loss_sums(loss, run.raw, chunk)
     return *sums, network.vjp(run, cotangent)
+
+
+def _product_sums(network: Network, loss: Loss, chunk: Chunk) -> tuple[Any, ...]:
+    run = network.forward(chunk.batch)
+    sums, cotangent, fisher = _loss_sums(loss, run.raw, chunk)
+    return *sums, network.vjp(run, cotangent), [linearised(network, run, fisher)]
 
 
 def _gauss_newton_sums(

@@ -18,8 +18,8 @@ from .._linalg import jittered_cholesky, solve
 from .._model.batch import Batch
 from .._model.losses import Loss
 from .._model.network import Network
-from .._optim.curvature import from_rows
-from .._optim.objective import Chunk, Local, Source, weighted_jacobian
+from .._optim.curvature import from_rows, weighted_jacobian
+from .._optim.objective import Chunk, Local, Source
 from .._typing import Array
 from .replay import expected, replayed
 

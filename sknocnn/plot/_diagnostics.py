@@ -117,8 +117,8 @@ class HessianSpectrumDisplay(Display):
             raise ValueError("There is no Hessian to show: the model has no kernels.")
         if model.hessian is None:
             raise ValueError(
-                "There is no Hessian to show: fit with compute_hessian=True, and a "
-                "loss other than the quantile loss."
+                "There is no Hessian to show: fit with compute_hessian=True, a loss "
+                "other than the quantile loss, and at most 2,500 kernel entries."
             )
         return cls(hessian_spectrum(model)).plot(ax)
 

@@ -1,0 +1,238 @@
+"""The Gauss-Newton matrix of held rows, through products with their Jacobian alone.
+
+Conjugate gradients solve its systems, preconditioned by its `Structured` summary.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from operator import add
+
+import numpy as np
+
+from .._data.threads import map_reduce
+from .._model.batch import Batch
+from .._model.network import Network, Pass
+from .._model.terms import TERMS
+from .._typing import Array
+from .curvature import ByParameters, Curvature, Inverse, weighted_jacobian
+from .structured import Structured, StructuredInverse
+
+QUICK_SIDE = 1500  # A dense solve up to this side is quick, and has exact leverages.
+DENSE_SIDE = 2500  # Past this, not even one dense matrix is worth its cost.
+_CORE = 800  # The most coordinates that the kernels have in the summary's core.
+_PROBES = 8
+_MOST_STEPS = 60
+_LEFT = 1e-3  # The share of a quadratic's gain that a solve may leave.
+_VALUES_AT_ONCE = 4_000_000
+
+
+def is_matrix_free(network: Network, n_rows: int) -> bool:
+    """Whether that is quicker than a dense solve, by parameters or by rows."""
+    size, n_kernel_entries = len(network.parameters), network.slices["kernels"].stop
+    n_lines = n_rows * network.n_outputs
+    side = min(size, n_lines)
+    core = network.n_kernels * _rank(network) + size - n_kernel_entries
+    # A product reads every patch, while a dense matrix costs the same for any number.
+    quick = np.clip(100 * network.frame.layout.n_patches, QUICK_SIDE, DENSE_SIDE)
+    is_cheaper = 2 * core**2 * (n_lines + core) < side**2 * (n_lines + size)
+    return bool(side > quick and is_cheaper and n_kernel_entries > network.n_kernels)
+
+
+def _rank(network: Network) -> int:
+    count = max(network.n_kernels, 1)
+    size = network.slices["kernels"].stop // count
+    return max(min(count + 1, _CORE // count, size - 1), 1)
+
+
+def to_frame(network: Network, kernels: Array) -> Array:
+    """From the kernels' free parameters to the frame's coordinates."""
+    return kernels @ network.frame.bias_free if network.is_plain else kernels
+
+
+def from_frame(network: Network, kernels: Array) -> Array:
+    """The transpose of `to_frame`."""
+    return kernels @ network.frame.bias_free.T if network.is_plain else kernels
+
+
+@dataclass(frozen=True)
+class Linearised:
+    """The Jacobian of a batch, in factors. It is applied to m vectors at once."""
+
+    batch: Batch
+    slopes: Array  # Of raw by kernel · patch: (n_outputs, n_kernels, n_patches).
+    features: list[Array]  # Of each free term.
+    fisher: Array  # (n_rows, n_outputs, n_outputs), times the rows' shares.
+
+    def product(
+        self, kernels: Array, weights: Array, own: Array | None = None
+    ) -> tuple[Array, Array]:
+        """For `kernels` (m, n_kernels, frame.size) and `weights` (m, any, n_outputs).
+
+        `own` is a further curvature in each kernel · patch, as the exact Hessian has.
+        """
+        batch, slopes, groups = self.batch, self.slopes, self.batch.groups
+        z = batch.project(kernels.reshape(-1, kernels.shape[2]))
+        z = z.reshape(*kernels.shape[:2], -1)
+        raw = groups.sum(np.einsum("mjp,ojp->mop", z, slopes)).astype(float)
+        start = 0
+        for features in self.features:
+            part = weights[:, start : (start := start + features.shape[1])]
+            raw += np.tensordot(part.astype(features.dtype), features, (1, 1))
+        cotangent = np.einsum("nab,mbn->man", self.fisher, raw)
+        each = groups.spread(cotangent.astype(z.dtype))
+        moved = np.einsum("mop,ojp->mjp", each, slopes)
+        z = moved if own is None else moved + own * z
+        back = batch.back_project(z.reshape(-1, z.shape[2])).reshape(kernels.shape)
+        parts = [np.tensordot(cotangent.astype(f.dtype), f, 1) for f in self.features]
+        rest = np.concatenate([cotangent[..., :0], *parts], axis=2)
+        return back, rest.swapaxes(1, 2)
+
+    def lines(self, directions: Array, with_weights: bool = True) -> Array:
+        """Weighted lines of the Jacobian, for kernels that move along `directions`."""
+        n_outputs, count, _ = self.slopes.shape
+        z, n_rows = self.batch.project(directions).T, len(self.batch)
+        kernels = np.empty((n_outputs, n_rows, count, len(directions)), z.dtype)
+        for slopes, out in zip(self.slopes, kernels, strict=True):
+            self.batch.groups.row_products(slopes, z, out)
+        parts = [kernels.swapaxes(0, 1).reshape(n_rows, n_outputs, -1)]
+        for features in self.features if with_weights else ():
+            each = np.einsum("nw,ab->nawb", features, np.eye(n_outputs))
+            parts.append(each.reshape(n_rows, n_outputs, -1))
+        return weighted_jacobian(np.concatenate(parts, axis=2), self.fisher)
+
+
+def linearised(network: Network, run: Pass, fisher: Array) -> Linearised:
+    outputs = np.eye(network.n_outputs)[:, None]
+    slopes = np.array([run.slope * network.hidden_vjp(run, o) for o in outputs])
+    names = list(network.slices)[1:]
+    features = [TERMS[name].features(run.hidden, run.batch) for name in names]
+    return Linearised(run.batch, slopes, features, fisher)
+
+
+@dataclass(frozen=True)
+class ByProducts(Curvature):
+    network: Network
+    parts: list[Linearised]
+    n_independent: float
+
+    @cached_property
+    def summary(self) -> Structured:
+        """It holds no rows."""
+        network, count = self.network, self.network.n_kernels
+        kernels = np.nan_to_num(network.kernels)
+        kernels /= np.linalg.norm(kernels, axis=1, keepdims=True) + 1e-300
+        # The bias comes first: a feature that is always 1 is the least like the others.
+        own = np.vstack(
+            [count * np.eye(1, kernels.shape[1], kernels.shape[1] - 1), kernels]
+        )
+        axes = np.linalg.svd(from_frame(network, own), full_matrices=False)[2]
+        span = axes[: _rank(network)].T
+        probes = np.random.default_rng(0).standard_normal((_PROBES, len(span)))
+        probes -= probes @ span @ span.T
+        probes /= np.linalg.norm(probes) + 1e-300
+        inside, outside = to_frame(network, span.T), to_frame(network, probes)
+
+        def sums(part: Linearised) -> tuple[Array, Array]:
+            core, lines = part.lines(inside), part.lines(outside, with_weights=False)
+            lines = lines.reshape(len(lines), count, -1).astype(float)
+            return core.T @ core, np.tensordot(lines, lines, ((0, 2), (0, 2)))
+
+        core, across = map_reduce(sums, self.parts, _added)
+        core = core.astype(self.parts[0].batch.dtype)
+        return Structured(span, core, across, self.n_independent * network.n_outputs)
+
+    def diagonal(self) -> Array:
+        return self.summary.diagonal()
+
+    def matvec(self, vector: Array) -> Array:
+        """For a vector, or for the lines of a matrix."""
+        network, vectors = self.network, np.atleast_2d(vector)
+        most = max(_VALUES_AT_ONCE // self.parts[0].slopes.size, 1)
+        if len(vectors) > most:
+            pieces = np.split(vectors, range(most, len(vectors), most))
+            return np.vstack([self.matvec(piece) for piece in pieces])
+        count = len(vectors)
+        kernels, weights = np.split(vectors, [network.slices["kernels"].stop], axis=1)
+        kernels = to_frame(network, kernels.reshape(count, network.n_kernels, -1))
+        kernels = kernels.astype(self.parts[0].batch.dtype)
+        weights = weights.reshape(count, -1, network.n_outputs)
+        kernels, weights = map_reduce(
+            lambda part: part.product(kernels, weights), self.parts, _added
+        )
+        parts = from_frame(network, kernels), weights
+        return np.hstack([p.reshape(count, -1) for p in parts]).reshape(vector.shape)
+
+    def dense(self, part: slice = slice(None)) -> Array:
+        network = self.network
+        size = network.slices["kernels"].stop // network.n_kernels
+        directions = to_frame(network, np.eye(size))
+
+        def gram(own: Linearised) -> Array:
+            lines = own.lines(directions)[:, part]
+            return lines.T @ lines
+
+        return map_reduce(gram, self.parts, add).astype(self.parts[0].batch.dtype)
+
+    def inverse(self, shift: Array) -> Inverse:
+        return _ConjugateGradients(self, self.summary.inverse(shift))
+
+    def __mul__(self, factor: float) -> Curvature:
+        parts = [replace(part, fisher=part.fisher * factor) for part in self.parts]
+        return replace(self, parts=parts)
+
+    @property
+    def resolution(self) -> float:
+        return self.summary.resolution
+
+
+def without_rows(curvature: Curvature, n_independent: float) -> Curvature:
+    """What a model may keep, once it has been fitted to so many rows."""
+    if not isinstance(curvature, ByProducts):
+        return curvature
+    if len(curvature.network.parameters) <= DENSE_SIDE:
+        return ByParameters(curvature.dense())
+    return replace(
+        curvature.summary, n_lines=n_independent * curvature.network.n_outputs
+    )
+
+
+def _added(
+    left: tuple[Array, Array], right: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    return np.add(left[0], right[0], dtype=float), left[1] + right[1]
+
+
+class _ConjugateGradients(Inverse):
+    def __init__(self, matrix: ByProducts, rough: StructuredInverse) -> None:
+        self.matrix, self.rough, self.shift = matrix, rough, rough.shift
+
+    def solve(self, right: Array) -> Array:
+        """Each iterate is the minimum over a subspace, so any is a sound step."""
+        residual = np.array(np.atleast_2d(right.T), float)
+        # At unit length, single-precision products neither underflow nor overflow.
+        norms = np.abs(residual).max(axis=1, keepdims=True) + 1e-300
+        residual /= norms
+        solution, direction = np.zeros((2, *residual.shape))
+        last, gain = np.ones((len(residual), 1)), np.zeros((len(residual), 1))
+        for _ in range(_MOST_STEPS):
+            guess = self.rough.solve(residual.T).T
+            size = (guess * residual).sum(axis=1, keepdims=True)
+            if not (size > _LEFT * gain).any():
+                break
+            direction = guess + size / (last + 1e-300) * direction
+            image = self.matrix.matvec(direction) + self.shift * direction
+            bend = (direction * image).sum(axis=1, keepdims=True)
+            length = np.divide(size, bend, np.zeros(size.shape), where=bend > 0)
+            solution += length * direction
+            residual -= length * image
+            last, gain = size, gain + length * size
+        return (solution * norms).T.reshape(right.shape)
+
+    def determined(self) -> Array:
+        return self.rough.determined()
+
+    def covariances(self, jacobian: Array) -> Array:
+        return self.rough.covariances(jacobian)
+
+    def own_covariances(self, jacobian: Array, weights: Array) -> Array:
+        return self.rough.own_covariances(jacobian, weights)
