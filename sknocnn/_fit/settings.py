@@ -6,7 +6,7 @@ from typing import NamedTuple
 from .._data.layout import Layout
 from .._model.losses import Loss
 from .._model.network import Network
-from .._model.terms import LINEAR, POSITIONS
+from .._model.terms import LINEAR, POOLINGS, POSITIONS
 from .._typing import Array
 from ..activations import Activation
 
@@ -60,8 +60,9 @@ class Settings:
 
     @property
     def first_terms(self) -> frozenset[str]:
-        """Those of the first network with free weights."""
-        return self.required | (self.optional & {"sum", "mean"})
+        """Those of the first network with free weights. A bag has no natural pooling."""
+        poolings = POOLINGS if self.layout.is_ragged else POOLINGS[:1]
+        return self.required | (self.optional & set(poolings))
 
     @property
     def search_rows(self) -> int:
