@@ -1,0 +1,97 @@
+"""Where another library's array lies, and the copies to there and back."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+from sklearn import get_config
+
+from .._typing import Array
+
+
+@dataclass(frozen=True)
+class Place:
+    """An array API namespace, and one of its devices."""
+
+    xp: Any
+    device: Any
+
+    @classmethod
+    def of(cls, native: Any) -> "Place":
+        return cls(compat.array_namespace(native), compat.device(native))
+
+    def __str__(self) -> str:
+        return f"{self.library} on {self.device}"
+
+    @property
+    def library(self) -> str:
+        return self.xp.__name__.removeprefix("array_api_compat.")
+
+    @cached_property
+    def dtypes(self) -> dict[np.dtype[Any], Any]:
+        """The device's own dtype for each of NumPy's that it has."""
+        found = self.xp.__array_namespace_info__().dtypes(device=self.device)
+        return {np.dtype(name): own for name, own in found.items()}
+
+    @cached_property
+    def numpy_dtypes(self) -> dict[Any, np.dtype[Any]]:
+        return {own: dtype for dtype, own in self.dtypes.items()}
+
+    @property
+    def has_double(self) -> bool:
+        return np.dtype(float) in self.dtypes
+
+    @property
+    def is_accelerator(self) -> bool:
+        return self.library != "array_api_strict" and str(self.device) != "cpu"
+
+    def dtype(self, dtype: Any) -> Any:
+        """The device's own for NumPy's, or else its widest of that kind."""
+        dtype = np.dtype(dtype)
+        if dtype not in self.dtypes:
+            kind = dtype.kind.replace("u", "i")
+            dtype = max(known for known in self.dtypes if known.kind == kind)
+        return self.dtypes[dtype]
+
+    def put(self, values: Any, dtype: Any = None) -> Any:
+        """A copy of host values, as the library's own array."""
+        values = np.asarray(values, dtype)
+        own = self.dtype(values.dtype)
+        if not values.ndim:  # Unlike a copy, this does not wait for the device.
+            return self.xp.full((), values.item(), dtype=own, device=self.device)
+        values = values.astype(self.numpy_dtypes[own], order="C")
+        return self.xp.asarray(values, device=self.device)
+
+
+def is_foreign(data: Any) -> bool:
+    """Whether it is an array API array, but not NumPy's."""
+    return (
+        not isinstance(data, np.ndarray)
+        and hasattr(type(data), "__dlpack__")
+        and compat.is_array_api_obj(data)
+    )
+
+
+def place_of(data: Any) -> Place | None:
+    """None for data that is read on the host, as all is without the dispatch."""
+    is_read_there = is_foreign(data) and get_config()["array_api_dispatch"]
+    return Place.of(data) if is_read_there else None
+
+
+def to_numpy(data: Any) -> Any:
+    """Another library's array as NumPy's. Anything else stays as it is."""
+    return _fetch(data) if is_foreign(data) else data
+
+
+def _fetch(native: Any) -> Array:
+    if compat.is_torch_array(native):
+        is_unknown = str(native.dtype) == "torch.bfloat16"
+        return (native.float() if is_unknown else native).numpy(force=True)
+    if compat.is_cupy_array(native):
+        return native.get()
+    xp = compat.array_namespace(native)
+    if compat.is_array_api_strict_namespace(xp):
+        return np.from_dlpack(native.to_device(xp.Device("CPU_DEVICE")))
+    return np.from_dlpack(native, device="cpu")
