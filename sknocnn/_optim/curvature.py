@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import blas
 
+from .._device import DeviceArray
 from .._linalg import invert_factor, jittered_cholesky, solve
 from .._typing import Array
 
@@ -72,10 +73,23 @@ def weighted_jacobian(jacobian: Array, weights: Array) -> Array:
     if weights.shape[1] == 1:
         jacobian *= np.sqrt(weights).astype(jacobian.dtype)
     else:
-        values, vectors = np.linalg.eigh(np.nan_to_num(weights))
-        roots = vectors.swapaxes(1, 2) * np.sqrt(np.maximum(values, 0))[:, :, None]
-        jacobian = roots.astype(jacobian.dtype) @ jacobian
+        jacobian = _roots(np.nan_to_num(weights)).astype(jacobian.dtype) @ jacobian
     return jacobian.reshape(len(jacobian) * jacobian.shape[1], jacobian.shape[2])
+
+
+def _roots(matrices: Array) -> Array:
+    """Cholesky's upper factors of a stack of small semi-definite matrices.
+
+    LAPACK would take them one at a time, and a GPU's wants megabytes for each.
+    """
+    lines, left = [], matrices
+    for index in range(matrices.shape[1]):
+        pivot = left[:, index, index]
+        is_rounding = pivot <= 1e-14 * matrices[:, index, index]
+        line = left[:, index] / np.sqrt(np.where(is_rounding, np.inf, pivot))[:, None]
+        left = left - line[:, :, None] * line[:, None]
+        lines.append(line)
+    return np.stack(lines, axis=1)
 
 
 def from_rows(rows: Array, n_rows_in_all: int = 0) -> Curvature:
@@ -187,7 +201,11 @@ class _Woodbury(Inverse):
 
 def _sandwiches(root: Array, stack: Array) -> Array:
     """j · rootᵀ · root · jᵀ for each j of the stack, where root is lower triangular."""
-    multiply = blas.strmm if root.dtype == np.float32 else blas.dtrmm
-    whitened = multiply(1.0, root, stack.reshape(-1, stack.shape[2]).T, lower=True)
+    lines = stack.reshape(-1, stack.shape[2]).T
+    if isinstance(stack, DeviceArray):
+        whitened = root @ lines
+    else:
+        multiply = blas.strmm if root.dtype == np.float32 else blas.dtrmm
+        whitened = multiply(1.0, root, lines, lower=True)
     whitened = whitened.T.reshape(stack.shape)
     return np.einsum("nap,nbp->nab", whitened, whitened).astype(float)

@@ -103,7 +103,7 @@ class Linearised:
 
 def linearised(network: Network, run: Pass, fisher: Array) -> Linearised:
     outputs = np.eye(network.n_outputs)[:, None]
-    slopes = np.array([run.slope * network.hidden_vjp(run, o) for o in outputs])
+    slopes = np.stack([run.slope * network.hidden_vjp(run, o) for o in outputs])
     names = list(network.slices)[1:]
     features = [TERMS[name].features(run.hidden, run.batch) for name in names]
     return Linearised(run.batch, slopes, features, fisher)
