@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
-from scipy import special
 
+from ._device import DeviceArray, special_function
 from ._quadrature import gaussian_rule
 from ._typing import Array
 
@@ -149,6 +149,8 @@ def _sigmoid(z: Array) -> Array:
 
 
 def _tanh(z: Array) -> Array:
+    if isinstance(z, DeviceArray):
+        return np.tanh(z)
     # Twice as fast as NumPy's own in double precision, and as accurate beside 1.
     with np.errstate(over="ignore", under="ignore"):
         return 1 - 2 / (1 + np.exp(2 * z))
@@ -178,6 +180,10 @@ def _tanh_slope(z: Array) -> Array:
 def _tanh_bend(z: Array) -> Array:
     value = _tanh(z)
     return -2 * value * _tanh_slope_at(value)
+
+
+def _erf(z: Array) -> Array:
+    return special_function("erf", z)
 
 
 def _erf_slope(z: Array) -> Array:
@@ -216,7 +222,7 @@ ACTIVATIONS = {
             "sigmoid", _sigmoid, _sigmoid_slope, _sigmoid_bend, (), _sigmoid_slope_at
         ),
         Activation("tanh", _tanh, _tanh_slope, _tanh_bend, (), _tanh_slope_at),
-        Activation("erf", special.erf, _erf_slope, _erf_bend),
+        Activation("erf", _erf, _erf_slope, _erf_bend),
         Activation("softplus", _softplus, _sigmoid, _sigmoid_slope),
         Activation("quadratic", np.square, _twice, _two),
     )

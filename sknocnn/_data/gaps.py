@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from .._device import DeviceArray, through_host
 from .._typing import Array
 from .gaussian import Gaussian, summarise
 from .groups import EqualGroups, Groups
@@ -32,6 +33,8 @@ class GapFiller:
         cells = self.layout.cells(block.X)
         if not np.isnan(cells.values).any():
             return block
+        if isinstance(block.X, DeviceArray):
+            return through_host(self, block, place=block.X.place)
         (filled,) = self._filled(cells, np.zeros((1, 1, self._n_noises)))
         return block._replace(X=filled)
 

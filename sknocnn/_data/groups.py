@@ -53,7 +53,9 @@ class EqualGroups(Groups):
 
     def argmax(self, values: Array) -> Array:
         by_row = values.reshape(*values.shape[:-1], self.n_rows, self.lengths)
-        return by_row.argmax(axis=-1) + self.lengths * np.arange(self.n_rows)
+        return by_row.argmax(axis=-1) + self.lengths * np.arange(
+            self.n_rows, like=values
+        )
 
     def row_products(self, left: Array, right: Array, out: Array) -> Array:
         if self.lengths == 1:

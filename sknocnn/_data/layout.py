@@ -167,9 +167,10 @@ class GridLayout(Layout):
             X = X[:, : len(entries)]
         else:
             X = X.take(entries, axis=1)
-            X[:, entries < 0] = 0
-        values = np.ascontiguousarray(X, dtype=dtype).reshape(-1, self.patch_size)
-        return Patches(values, self.groups(X))
+            if self.padding:
+                X[:, entries < 0] = 0
+        values = np.ascontiguousarray(X, dtype, like=X)
+        return Patches(values.reshape(-1, self.patch_size), self.groups(X))
 
     def linear_features(self, X: Array) -> Array:
         return X.reshape(len(X), -1)

@@ -35,7 +35,7 @@ class Block(NamedTuple):
         return Block(self.X[index], self.y[index], weight)
 
     def weights(self) -> Array:
-        return np.ones(len(self.y)) if self.weight is None else self.weight
+        return np.ones(len(self.y), like=self.X) if self.weight is None else self.weight
 
 
 def unlabelled(X: Array) -> Block:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._device import to_host
 from .._typing import Array
 from .checks import refuse_infinity, require_finite
 from .layout import Layout
@@ -99,16 +100,21 @@ def _survey(layout: Layout, block: Block) -> Survey:
 
 def _extremes(reduction: np.ufunc, cells: Array) -> Array:
     whole = len(cells) // _FOLD * _FOLD
-    if whole and cells.flags.c_contiguous:
+    if whole and isinstance(cells, np.ndarray) and cells.flags.c_contiguous:
         folded = reduction.reduce(cells[:whole].reshape(whole // _FOLD, -1))
         cells = np.vstack([folded.reshape(_FOLD, -1), cells[whole:]])
-    return reduction.reduce(cells).astype(float)
+    return to_host(reduction.reduce(cells)).astype(float)
 
 
 def _require_constant_extras(
     layout: Layout, cells: Array, lengths: Array | int
 ) -> None:
     steps = cells.reshape(-1, layout.image[2] + layout.n_extras)[:, layout.image[2] :]
+    if not layout.is_ragged:
+        by_row = steps.reshape(len(cells), -1, layout.n_extras)
+        if (by_row == by_row[:, :1]).all():
+            return
+    steps = to_host(steps)
     lengths = np.broadcast_to(lengths, np.shape(lengths) or len(cells))
     starts = (np.cumsum(lengths) - lengths) * (len(steps) // len(cells))
     low, high = (f.reduceat(steps, starts).astype(float) for f in (np.fmin, np.fmax))

@@ -32,7 +32,7 @@ class WildRowFilter:
         cells, groups = self.layout.cells(block.X)
         is_wild = ((cells < self.low) | (cells > self.high)).any(axis=1)
         is_vouched = ((block.y < self.y_low) | (block.y > self.y_high)).any(axis=1)
-        is_kept = (groups.sum(np.asarray(is_wild, float)) == 0) | is_vouched
+        is_kept = (groups.sum(is_wild.astype(float)) == 0) | is_vouched
         return block if is_kept.all() else block.take(np.flatnonzero(is_kept))
 
 

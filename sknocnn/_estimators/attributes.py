@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._data.layout import Layout
+from .._device import to_numpy
 from .._fit.conclusion import Fit
 from .._fit.settings import architecture
 from .._inference.hessian import least_curvature
@@ -110,7 +111,8 @@ def user_formula(estimator: Any) -> Formula:
     n_axes = estimator.max_weights_.ndim - 1
 
     def by_output(values: Any) -> Array:
-        return np.asarray(values) if n_axes else np.asarray(values)[..., None]
+        values = np.asarray(to_numpy(values))
+        return values if n_axes else values[..., None]
 
     by_patch, linear = (
         by_output(estimator.output_weights_),
@@ -125,7 +127,8 @@ def user_formula(estimator: Any) -> Formula:
         by_patch = by_patch[_read_patches(layout, state["padding"])]
     weights = Weights(by_patch, means, peaks, linear, by_output(estimator.intercept_))
     activation = get_activation(state["activation"])
-    return Formula(layout, activation, estimator.coef_, estimator.kernel_bias_, weights)
+    coef, bias = to_numpy(estimator.coef_), to_numpy(estimator.kernel_bias_)
+    return Formula(layout, activation, coef, bias, weights)
 
 
 def _read_patches(layout: Layout, padding: bool) -> Array:

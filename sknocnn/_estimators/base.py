@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -22,6 +21,7 @@ from .._data.layout import Layout
 from .._data.rows import ArrayRows, Rows
 from .._data.threads import serial_blas
 from .._data.training import Training
+from .._device import place_of, to_numpy
 from .._fit.conclusion import Fit
 from .._fit.fit import fit_rows
 from .._fit.limits import check_size
@@ -32,6 +32,7 @@ from .._stream import batches
 from .._typing import Array
 from . import storage
 from .attributes import fitted_attributes, user_formula
+from .devices import DevicesMixin, placed, require_same_place
 from .input import INPUT_ATTRIBUTES, query_rows, require_default_output, training_rows
 from .migration import migrated
 from .parameters import make_seed, make_settings
@@ -48,6 +49,7 @@ def can_stream(estimator: Any) -> bool:
 
 
 class BaseCNN(
+    DevicesMixin,
     ImportancesMixin,
     CallbackSupportMixin,
     ClassNamePrefixFeaturesOutMixin,
@@ -81,7 +83,7 @@ class BaseCNN(
             two classes, there are as many columns for each class in turn.
         """
         require_default_output(self, X)
-        rows, predictor = self._query(X)
+        rows, predictor = self._query(X, "transform")
         shares = partial(predictor.shares, self._state["has_linear_share"])
         return rows.concatenate(shares, self._n_features_out, predictor.width)
 
@@ -91,6 +93,7 @@ class BaseCNN(
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.three_d_array = True
+        tags.array_api_support = True
         return tags
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -114,8 +117,9 @@ class BaseCNN(
         gaps = partial(storage.load_gaps, state)
         return Predictor(user_formula(self), storage.load_loss(state), gaps)
 
-    def _query(self, X: Any) -> tuple[Rows, Predictor]:
+    def _query(self, X: Any, method: str = "predict") -> tuple[Rows, Predictor]:
         predictor = self._predictor()
+        require_same_place(self, X, method)
         rows = query_rows(self, X)
         _require_whole_patch(rows, predictor.formula.layout)
         return rows, predictor
@@ -123,12 +127,13 @@ class BaseCNN(
     def _scored_rows(self, X: Any, y: Any, weight: Any) -> Rows | None:
         """None where scikit-learn's metrics will do.
 
-        They would not keep Dask rows paired, and refuse some types of label.
+        They would not keep Dask rows paired, nor take every type of label and array.
         """
         check_is_fitted(self)
-        classes = getattr(self, "classes_", np.zeros(1))
+        require_same_place(self, X, "score")
+        classes = to_numpy(getattr(self, "classes_", np.zeros(1)))
         is_exotic = classes.dtype.kind in "OS" and not isinstance(classes[0], str)
-        if not (is_exotic or any(map(is_dask, (X, y, weight)))):
+        if not (is_exotic or any(is_dask(a) or place_of(a) for a in (X, y, weight))):
             return None
         return training_rows(self, X, y, weight, reset=False, labels=self._has_labels)
 
@@ -144,7 +149,7 @@ class BaseCNN(
         self, X: Any, y: Any, weight: Any, train: Train, reset: bool, **options: Any
     ) -> Self:
         # Validation writes to the estimator, so it gets a copy.
-        draft = copy(self)
+        draft = self._on_host()
         given = training_rows(draft, X, y, weight, reset, labels=self._has_labels)
         rows, loss = draft._targets(given, reset, **options)
         settings = make_settings(draft, loss)
@@ -160,7 +165,7 @@ class BaseCNN(
         # A trial step may overflow; the solvers reject it.
         with serial_blas(), np.errstate(all="ignore"):
             fit, memory = train(rows, settings, progress, make_seed(self.random_state))
-            fitted = shape | fitted_attributes(self, fit, memory)
+            fitted = placed(shape | fitted_attributes(self, fit, memory), place_of(X))
         progress.end(fitted["loss_curve_"][-1])
         if not (fit.converged or progress.has_stopped):
             warnings.warn(_advice(settings), ConvergenceWarning, stacklevel=5)
@@ -190,7 +195,7 @@ class BaseCNN(
                 "a patch cannot change between calls to partial_fit. Call fit, or "
                 "clone the estimator."
             )
-        previous = Fit(model, (model.local.loss,), True, self.init_coef_)
+        previous = Fit(model, (model.local.loss,), True, to_numpy(self.init_coef_))
         memory = storage.load_memory(self._state)
         return batches.advance(previous, memory, rows, settings, monitor, seed)
 

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.callback import with_callbacks
 from sklearn.utils.metaestimators import available_if
@@ -10,6 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from .._data.convert import is_dask
 from .._data.rows import Rows
 from .._data.training import Training
+from .._device import DeviceArray, Place, is_foreign, to_numpy
 from .._inference.prediction import Predictor
 from .._model.losses import LogLoss, Loss
 from .._typing import Array
@@ -142,7 +144,7 @@ class NonOverlappingCNNClassifier(ClassifierMixin, BaseCNN):
         ndarray of shape (n_samples,) or (n_samples, n_classes)
             With two classes, the log odds of the second; with more, the logits.
         """
-        rows, predictor = self._query(X)
+        rows, predictor = self._query(X, "decision_function")
         n_outputs = len(predictor.formula.weights.intercept)
         raw = rows.concatenate(predictor.raw, n_outputs, predictor.width)
         return raw[:, 0] if n_outputs == 1 else raw
@@ -160,8 +162,8 @@ class NonOverlappingCNNClassifier(ClassifierMixin, BaseCNN):
         ndarray of shape (n_samples, n_classes)
             In the order of `classes_`.
         """
-        rows, predictor = self._query(X)
-        return rows.concatenate(predictor.mean, len(self.classes_), predictor.width)
+        rows, predictor = self._query(X, "predict_proba")
+        return rows.concatenate(predictor.mean, self.classes_.shape[0], predictor.width)
 
     def predict(self, X: Any) -> Any:
         """Give the likeliest class.
@@ -176,10 +178,15 @@ class NonOverlappingCNNClassifier(ClassifierMixin, BaseCNN):
         ndarray of shape (n_samples,)
             Labels from `classes_`.
         """
-        chances, classes = self.predict_proba(X), self.classes_
+        rows, predictor = self._query(X)
+        classes = to_numpy(self.classes_)
+        chances = rows.concatenate(predictor.mean, len(classes), predictor.width)
         if is_dask(chances):
             return chances.argmax(axis=1).map_blocks(classes.take, meta=classes[:0])
-        return classes[chances.argmax(axis=1)]
+        if not is_foreign(chances):
+            return _labels(classes, chances)
+        labels = _labels(classes, DeviceArray(chances, Place.of(chances)))
+        return getattr(labels, "native", labels)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy.
@@ -201,7 +208,7 @@ class NonOverlappingCNNClassifier(ClassifierMixin, BaseCNN):
         if (rows := self._scored_rows(X, y, sample_weight)) is None:
             return super().score(X, y, sample_weight)
         predictor = self._predictor()
-        likeliest = partial(_likeliest, predictor, self.classes_)
+        likeliest = partial(_likeliest, predictor, to_numpy(self.classes_))
         return score.accuracy(rows, likeliest, predictor.width)
 
     def _targets(
@@ -214,4 +221,11 @@ class NonOverlappingCNNClassifier(ClassifierMixin, BaseCNN):
 
 
 def _likeliest(predictor: Predictor, classes: Array, X: Array) -> Array:
-    return classes[predictor.mean(X).argmax(axis=1)]
+    return _labels(classes, predictor.mean(X))
+
+
+def _labels(classes: Array, chances: Any) -> Array:
+    """Beside the chances, unless they are text, which no device holds."""
+    if classes.dtype.kind in "biuf":
+        classes = np.asarray(classes, like=chances)
+    return classes[chances.argmax(axis=1)]

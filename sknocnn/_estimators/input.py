@@ -9,7 +9,9 @@ from sklearn.utils.validation import column_or_1d
 
 from .._data.bags import as_bags, is_bags
 from .._data.convert import as_numbers, as_values, is_dask
+from .._data.device_rows import DeviceRows, on_device
 from .._data.rows import ArrayRows, Block, Rows, unlabelled
+from .._device import Place, place_of, to_host, to_numpy
 from .._typing import Array
 from .columns import check_labels, check_shape, first_frame
 
@@ -42,12 +44,16 @@ def training_rows(
 
         return paired(X, features, y, weight, labels)
 
-    y = _vector(y, "y", len(features), labels)
+    place = place_of(X)
+    if place and not place.has_double:  # Sampling keys and exact fits need it.
+        place, features = None, to_host(features)
+    y = _vector(y, "y", len(features), place, labels)
     if isinstance(weight, float):
-        weight = np.full(len(y), weight)
+        weight = np.full(len(y), weight, like=features)
     elif weight is not None:
-        weight = _vector(weight, "sample_weight", len(y))
-    return ArrayRows(Block(features, y, weight))
+        weight = _vector(weight, "sample_weight", len(y), place)
+    block = Block(features, y, weight)
+    return DeviceRows(block, place) if place else ArrayRows(block)
 
 
 def query_rows(estimator: Any, X: Any) -> Rows:
@@ -57,6 +63,8 @@ def query_rows(estimator: Any, X: Any) -> Rows:
         from .._data.dask_input import query
 
         return query(features)
+    if not isinstance(features, np.ndarray):
+        return DeviceRows(unlabelled(features), features.place)
     return ArrayRows(unlabelled(features))
 
 
@@ -86,7 +94,15 @@ def _features(estimator: Any, X: Any, reset: bool) -> Any:
 
         check_labels(estimator, getattr(X, "_meta", None), reset)
         array = dask_input.features(X)
+    elif place := place_of(X):
+        check_labels(estimator, X, reset)
+        array = on_device(X, place, "X")
     elif is_bags(X, not reset and None in getattr(estimator, "_row_shape", ())):
+        if any(map(place_of, X)):
+            raise TypeError(
+                "Bags on a device are not supported. Pass a list of NumPy arrays, or "
+                "stack bags of one length into a 3-D array."
+            )
         bags = as_bags(X)
         check_labels(estimator, first_frame(X), reset)
         check_shape(estimator, (None, bags[0].shape[1]), reset)
@@ -105,14 +121,21 @@ def _features(estimator: Any, X: Any, reset: bool) -> Any:
     return array
 
 
-def _vector(values: Any, name: str, n_rows: int, labels: bool = False) -> Array:
+def _vector(
+    values: Any, name: str, n_rows: int, place: Place | None, labels: bool = False
+) -> Array:
+    """Everything follows X, to its `place` or to the host."""
     if is_dask(values):
         from .._data.dask_input import computed
 
         values = computed(values)
-    values = as_values(values, name, labels)
+    if not (place and place_of(values) and values.ndim == 1):
+        values = as_values(to_numpy(values), name, labels)
     if values.ndim != 1:
         values = column_or_1d(values, warn=name == "y", input_name=name)
+    if place:
+        values = on_device(values, place, name)
+        values = values if labels else values.astype(float, copy=False)
     if len(values) != n_rows:
         raise ValueError(
             f"Found inconsistent numbers of samples: X has {n_rows} rows, but {name} "

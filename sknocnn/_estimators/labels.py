@@ -8,6 +8,7 @@ import numpy as np
 
 from .._data.checks import require_finite, require_weights
 from .._data.rows import Block, Rows
+from .._device import to_numpy
 from .._fit.problem import NO_WEIGHT
 from .._typing import Array
 
@@ -20,7 +21,8 @@ class ClassEncoder:
     weights: Array
 
     def __call__(self, block: Block) -> Block:
-        return block._replace(y=(block.y[:, None] == self.classes) * self.weights)
+        is_own = np.asarray(block.y[:, None] == self.classes, like=block.X)
+        return block._replace(y=is_own * self.weights)
 
 
 def class_encoder(
@@ -79,7 +81,7 @@ def _class_weights(class_weight: Any, classes: Array, counts: Array) -> Array:
 
 def _declared(known: Array | None, classes: Any, seen: Array) -> Array:
     if classes is not None:
-        classes = np.unique(classes)
+        classes = np.unique(to_numpy(classes))
         if known is not None and not np.array_equal(classes, known):
             raise ValueError(
                 f"`classes={classes!r}` is not the same as on the first call to "

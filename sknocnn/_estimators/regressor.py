@@ -179,7 +179,7 @@ class NonOverlappingCNNRegressor(RegressorMixin, BaseCNN):
             gamma losses.
         """
         _check_level(level, "level")
-        rows, predictor = self._query(X)
+        rows, predictor = self._query(X, "predict_interval")
         uncertainty = self._uncertainty(predictor)
         interval = partial(uncertainty.interval, float(level))
         return rows.concatenate(interval, 2, uncertainty.width)

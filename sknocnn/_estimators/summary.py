@@ -10,6 +10,7 @@ from .._inference.contributions import Means
 from .._inference.importances import Summary, summarise_rows
 from .._typing import Array
 from . import storage
+from .devices import beside
 
 
 def dump_summary(fit: Fit) -> dict[str, Any]:
@@ -30,6 +31,7 @@ def load_summary(state: dict[str, Any]) -> Summary:
 
 class ImportancesMixin:
     _state: dict[str, Any]
+    coef_: Array
 
     @property
     def feature_importances_(self) -> Array:
@@ -41,4 +43,4 @@ class ImportancesMixin:
         check_is_fitted(self)
         if "model" not in self._state:
             raise AttributeError("Importances are known only once the fit has ended.")
-        return load_summary(self._state).importances.copy()
+        return beside(load_summary(self._state).importances.copy(), self.coef_)

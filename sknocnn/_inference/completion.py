@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from .._data.rows import Block
+from .._device import DeviceArray, through_host
 from .._typing import Array
 from .fitted import Model
 from .prediction import Predictor
@@ -23,6 +24,8 @@ class Completion:
     predictor: Predictor
 
     def __call__(self, block: Block) -> Block:
+        if isinstance(block.X, DeviceArray):
+            return through_host(self, block, place=block.X.place)
         gaps, loss = self.predictor.gaps(), self.predictor.loss
         cells, groups = gaps.layout.cells(block.X)
         incomplete = np.flatnonzero(groups.sum(np.isnan(cells).sum(axis=1)))

@@ -49,7 +49,7 @@ def _sums(network: Network, loss: Loss, n_lines: int, chunk: Chunk) -> tuple[Any
             run, shares[:, None] * loss.gradient(run.raw, y)
         )
         columns = (batch.bias_free_features if network.is_plain else batch.features).T
-        blocks = np.array([(columns * row) @ columns.T for row in scale], dtype=float)
+        blocks = np.stack([(columns * row) @ columns.T for row in scale], dtype=float)
     sums = gauss_newton_sums(loss, n_lines, chunk, run.raw, jacobian)
     return *sums, blocks, difference
 

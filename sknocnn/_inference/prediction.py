@@ -11,6 +11,7 @@ from .._data.gaps import GapFiller
 from .._data.layout import Layout
 from .._data.rows import unlabelled
 from .._data.survey import by_kind
+from .._device import DeviceArray, through_host, to_host
 from .._model.batch import Batch
 from .._model.formula import Formula
 from .._model.losses import Loss, Spread
@@ -33,11 +34,12 @@ def over_gaps(
         is_odd = ~np.isfinite(cells @ np.zeros(cells.shape[1], cells.dtype))
         if not is_odd.any():
             values = function(X)
-            return values, np.zeros(values.shape)
+            return values, np.zeros(values.shape, like=values)
         refuse_infinity(cells[is_odd])
         values = function(X)
     incomplete = np.flatnonzero(groups.sum(1.0 * is_odd))
-    draws = np.array([function(filled) for filled in gaps().draws(X[incomplete])])
+    completions = gaps().draws(to_host(X[incomplete]))
+    draws = np.array([function(filled) for filled in completions])
     variances = np.zeros_like(values)
     values[incomplete], variances[incomplete] = average(draws), draws.var(axis=0)
     return values, variances
@@ -107,7 +109,13 @@ class Uncertainty:
         return np.column_stack([mean, loss.std(mean, spread)])
 
     def interval(self, level: float, X: Array) -> Array:
-        mean, std = np.split(self.mean_and_std(X), 2, axis=1)
+        moments = self.mean_and_std(X)
+        if isinstance(moments, DeviceArray):  # Devices lack the quantile functions.
+            return through_host(self._bounds, level, moments, place=moments.place)
+        return self._bounds(level, moments)
+
+    def _bounds(self, level: float, moments: Array) -> Array:
+        mean, std = np.split(moments, 2, axis=1)
         tails = (1 + np.array([-level, level])) / 2
         return self.model.loss.interval(mean, np.maximum(std, 1e-15 * abs(mean)), tails)
 
@@ -125,7 +133,7 @@ class Uncertainty:
     def spread(self, X: Array, from_gaps: Array) -> Spread:
         """X is complete. `from_gaps` is a further variance, in the user's raw units."""
         model, network = self.model, self.model.network
-        variance = np.zeros(len(X))
+        variance = np.zeros(len(X), like=X)
         if len(network.parameters):  # A plain network on rows of zeros has none.
             jacobian = network.jacobian(network.forward(Batch(network.frame, X)))
             variance = np.maximum(self.inverse.covariances(jacobian)[:, 0, 0], 0)

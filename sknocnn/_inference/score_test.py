@@ -29,7 +29,7 @@ class Additions:
     probes: Network | None = None
 
     def scores(self, run: Pass, cotangents: Array) -> list[Array]:
-        """Each addition's features times `cotangents`, which has a line for each row."""
+        """Each addition's features times `cotangents`, a line for each row."""
         return [self._score(name, run, cotangents) for name in self.names]
 
     def _score(self, name: str, run: Pass, cotangents: Array) -> Array:
@@ -50,8 +50,8 @@ def p_values(
     rng: np.random.Generator,
     all_rows: tuple[Source, Array] | None = None,
 ) -> dict[str, float]:
-    """`inverse` is of the penalised curvature on `rows`. With `all_rows`, and the loss's
-    gradient on them, those are tested, and `rows` give only the null distribution."""
+    """`inverse` is of the penalised curvature on `rows`. With `all_rows`, and the
+    loss's gradient on them, those are tested; `rows` give the null distribution."""
     network, loss = additions.network, rows.loss
     parts, leanings = [], 0.0
     for batch, y, shares in rows.chunks:

@@ -10,6 +10,7 @@ from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
 from .._data.convert import is_dask
+from .._device import to_numpy
 from .._estimators import storage
 from .._estimators.attributes import user_formula
 from .._estimators.base import BaseCNN
@@ -43,7 +44,7 @@ class Subject:
     def transform(self, X: Any) -> Any:
         for step in self.steps:
             X = step.transform(X)
-        return X
+        return to_numpy(X)
 
     def names(self, X: Any = None) -> Names:
         """X is as the user passes it. It may know labels that the steps dropped."""
@@ -113,7 +114,7 @@ def subject_of(model: Any) -> Subject:
                 f"refitted search over either, got {type(model).__name__}."
             )
     check_is_fitted(model)
-    return Subject(model, tuple(steps))
+    return Subject(model._on_host(), tuple(steps))
 
 
 def count_rows(X: Any) -> int:

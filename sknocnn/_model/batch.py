@@ -26,7 +26,7 @@ class Batch:
     def features(self) -> Array:
         """Shaped (n_patches in the block, frame.size)."""
         patches = self.frame.layout.extract(self.X).values
-        features = np.ones((self.frame.size, len(patches)), self.dtype)
+        features = np.ones((self.frame.size, len(patches)), self.dtype, like=patches)
         features[:-1] = self.frame.basis.T @ (patches.T - self.frame.centre[:, None])
         return features.T
 

@@ -62,7 +62,7 @@ class Formula:
     def linear_share(self, X: Array) -> Array:
         """Shaped (n_rows, n_outputs)."""
         if not self.weights.linear.any():
-            return np.zeros((len(X), len(self.weights.intercept)))
+            return np.zeros((len(X), len(self.weights.intercept)), like=X)
         return self.layout.linear_features(X) @ self.weights.linear
 
     def raw(self, X: Array) -> Array:

@@ -19,7 +19,7 @@ _MOST_SHAPES = 5000  # With more patches, no fit could afford the "detail".
 class Standardiser(NamedTuple):
     """Features are (values[:, index] − centre) · factor; a constant's factor is 0."""
 
-    index: Array
+    index: Array  # type: ignore[assignment]
     centre: Array
     factor: Array
 

@@ -95,7 +95,7 @@ class Network:
 
     def take(self, index: Array, factors: Array | float = 1.0) -> "Network":
         """The kernels at `index`, with each one's weights times its factor."""
-        weights, factors = dict(self.weights), np.reshape(factors, (-1, 1, 1))  # type: ignore[arg-type]
+        weights, factors = dict(self.weights), np.reshape(factors, (-1, 1, 1))
         for name in self.kernel_terms:
             taken = self.by_kernel(name)[index] * factors
             weights[name] = taken.reshape(-1, self.n_outputs)
@@ -123,7 +123,7 @@ class Network:
     def shares(self, batch: Batch) -> Array:
         """Each kernel's part of the raw prediction: (n_rows, n_kernels, n_outputs)."""
         hidden = self.hidden(batch)
-        shares = np.zeros((self.n_kernels, len(batch), self.n_outputs))
+        shares = np.zeros((self.n_kernels, len(batch), self.n_outputs), like=batch.X)
         for name in self.kernel_terms:
             features = TERMS[name].features(hidden, batch)
             features = features.reshape(len(batch), self.n_kernels, -1)
@@ -161,11 +161,9 @@ class Network:
         shape = len(batch), n_outputs, len(self.parameters)
         # Slopes of correlated columns nearly cancel, so they need double precision.
         dtype = float if "columns" in self.weights else batch.dtype
-        jacobian = (np.zeros if n_outputs > 1 else np.empty)(shape, dtype)
-        features = batch.features if self.n_kernels else None
-        if self.is_plain and self.n_kernels:
-            features = batch.bias_free_features
+        jacobian = (np.zeros if n_outputs > 1 else np.empty)(shape, dtype, like=batch.X)
         for output, direction in enumerate(np.eye(n_outputs) if self.n_kernels else ()):
+            features = batch.bias_free_features if self.is_plain else batch.features
             part = jacobian[:, output, self.slices["kernels"]]
             batch.groups.row_products(
                 run.slope * self.hidden_vjp(run, direction[None]),
@@ -179,7 +177,7 @@ class Network:
         return jacobian
 
     def _raw(self, hidden: Array, batch: Batch) -> Array:
-        raw = np.zeros((len(batch), self.n_outputs))
+        raw = np.zeros((len(batch), self.n_outputs), like=batch.X)
         for name, weights in self.weights.items():
             raw += TERMS[name].forward(hidden, batch, weights)
         return raw

@@ -1,7 +1,7 @@
 """The summands of the raw prediction. Each is linear in weights of its own.
 
 `hidden` is φ(kernel · patch), shaped (n_kernels, n_patches in the block). Weights are
-(n_features, n_outputs), and those of a term that reads the kernels run kernel by kernel.
+(n_features, n_outputs), and those of a term that reads kernels run kernel by kernel.
 To add a term, write its class and list it in `TERMS`.
 """
 
@@ -53,7 +53,7 @@ class Intercept(Term):
         return 1
 
     def features(self, hidden: Array, batch: Batch) -> Array:
-        return np.ones((len(batch), 1))
+        return np.ones((len(batch), 1), like=batch.X)
 
     def to_formula(self, weights: Array, frame: Frame) -> dict[str, Array]:
         return {"intercept": weights[0]}
@@ -132,7 +132,7 @@ class Positions(_KernelTerm):
     def hidden_vjp(self, hidden: Array, batch: Batch, cotangent: Array) -> Array:
         shapes = self._shapes(batch.frame).astype(hidden.dtype)
         by_kernel = cotangent.reshape(len(cotangent), len(hidden), -1).swapaxes(0, 1)
-        by_patch = by_kernel @ shapes.T
+        by_patch = np.asarray(by_kernel @ shapes.T, like=hidden)
         by_row = np.broadcast_to(by_patch, (len(hidden), len(batch), len(shapes)))
         return by_row.reshape(hidden.shape)
 

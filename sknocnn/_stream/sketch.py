@@ -52,7 +52,7 @@ def features(network: Network, batch: Batch) -> Array:
         parts.append(groups.mean(hidden).T)
     if "columns" not in network.weights and len(frame.columns.index) <= _MOST_COLUMNS:
         parts.append(batch.columns)
-    return np.hstack([*parts, np.ones((len(batch), 1))])
+    return np.hstack([*parts, np.ones((len(batch), 1), like=batch.X)])
 
 
 def take_sketch(network: Network, source: Source) -> Sketch:

@@ -139,4 +139,4 @@ def _count_quantiles(mean: Array, std: Array, tails: Array) -> Array:
 
 def _excess(ratio: Array) -> Array:
     """r log r − (r − 1)."""
-    return special.xlogy(ratio, ratio) - (ratio - 1)
+    return ratio * np.log(np.maximum(ratio, 1e-300)) - (ratio - 1)

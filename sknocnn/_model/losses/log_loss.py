@@ -68,7 +68,8 @@ class LogLoss(Loss):
 
     def inverse_link(self, user_raw: Array) -> Array:
         logits = user_raw @ self._to_logits if self.n_classes == 2 else user_raw
-        return special.softmax(logits, axis=1)
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True)
 
     def averaged(self, user_raws: Array) -> Array:
         logits = user_raws @ self._to_logits if self.n_classes == 2 else user_raws

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
+from ..._device import special_function
 from ..._typing import Array
 from .base import Loss
 from .scales import mean_and_spread, robust_spread, weighted_quantile
@@ -93,19 +94,22 @@ class Quantile(_Robust):
     def _odds(self, errors: Array) -> Array:
         return special.logit(self.quantile) - errors / self.width
 
+    def _below(self, errors: Array) -> Array:
+        return special_function("expit", self._odds(errors))
+
     def deviance(self, raw: Array, y: Array) -> Array:
         errors = (y - raw)[:, 0]
         smooth = np.logaddexp(0, self._odds(errors)) + np.log1p(-self.quantile)
         return self._gain * (self.quantile * errors + self.width * smooth)
 
     def gradient(self, raw: Array, y: Array) -> Array:
-        return self._gain * (special.expit(self._odds(y - raw)) - self.quantile)
+        return self._gain * (self._below(y - raw) - self.quantile)
 
     def hessian(self, raw: Array, y: Array) -> Array:
-        return np.full((len(y), 1, 1), np.nan)  # The pinball loss itself has none.
+        return np.full_like(raw, np.nan)[:, None]  # The pinball loss itself has none.
 
     def _bend(self, errors: Array) -> Array:
-        below = special.expit(self._odds(errors))
+        below = self._below(errors)
         return self._gain / self.width * below * (1 - below)
 
     def rescaled(self, errors: Array, shares: Array, precision: float) -> Self:
