@@ -12,6 +12,7 @@ import time
 from unittest import mock
 
 import numpy as np
+import speed_device
 from peers import PEERS, time_to_line
 from reference import least_squares_from
 
@@ -106,7 +107,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--device", help="race on this device instead, such as cuda")
     arguments = parser.parse_args()
+    if arguments.device:
+        return speed_device.main(arguments.device, arguments.seeds)
     leads = []
     for name in arguments.workloads:
         runs = [race(WORKLOADS[name], seed) for seed in range(arguments.seeds)]
