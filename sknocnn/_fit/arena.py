@@ -11,6 +11,7 @@ from .._data.rows import ArrayRows, Block
 from .._data.sampling import Sample
 from .._inference.held_out import HeldOut, estimate_held_out
 from .._init.outputs import Target, working_target
+from .._init.resizing import distinctness
 from .._model.batch import Batch
 from .._model.losses import Loss
 from .._model.network import Network, blank_network
@@ -230,11 +231,15 @@ class Candidate:
     def identification(self) -> float:
         return identification(self.network, self.determined)
 
-    @property
+    @cached_property
     def doubt(self) -> float:
-        """0 where the kernels are identified, with rows to spare; 1 for a flexible fit."""
+        """0 for distinct, identified kernels with rows to spare; 1 for a flexible fit."""
         spare = max(1 - self.degrees_of_freedom / self.n_independent, 0)
-        return 1 - self.identification**4 * spare**2
+        trust = self.identification**4 * spare**2
+        is_free = self.network.n_kernels and not self.network.is_plain
+        if is_free and trust > 0.01 and self.noise > NEGLIGIBLE:
+            trust *= min(2 * distinctness(self.network, self.arena.target), 1)
+        return 1 - trust
 
     @property
     def noise(self) -> float:

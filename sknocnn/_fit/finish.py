@@ -18,7 +18,7 @@ from .search import suspects
 from .selection import beats_on_all_rows
 from .starts import Starts
 
-_LOOSE = 20  # Where the parameters are not the result, predictions need less precision.
+_CLOSER = 20
 _CHEAP_VALUES = 4_000_000
 _SAMPLED_STEPS = 12
 _PROBES = 12
@@ -76,13 +76,10 @@ def _on_all_rows(candidate: Candidate) -> Candidate:
 
 def _is_held_back(found: Candidate) -> bool:
     """Whether, by its own curvature, an undamped step would gain a standard error."""
-    descent, n_rows = found.descent, found.n_independent
-    gradient = (
-        descent.local.gradient + found.penalty.strengths / n_rows * descent.parameters
-    )
+    gradient, dispersion = found.gradient, found.descent.local.dispersion
     left = gradient @ found.inverse.solve(gradient)
     return (
-        not found.is_exact and left > descent.local.dispersion * len(gradient) / n_rows
+        not found.is_exact and left > dispersion * len(gradient) / found.n_independent
     )
 
 
@@ -92,13 +89,16 @@ def _continued(
     arena, problem = candidate.arena, candidate.arena.problem
     settings, earlier = problem.settings, candidate.descent
     size, n_rows = len(earlier.parameters), objective.n_independent
-    slack = _LOOSE ** (1 - candidate.identification**4)
-    if n_rows * candidate.network.width < _CHEAP_VALUES:
-        slack /= _LOOSE**candidate.identification**4
+    doubt = candidate.doubt
+    # Where the kernels are the result, aim closer while passes are cheap. Where they are
+    # not, predictions need no more than a fixed share of the loss.
+    is_cheap = n_rows * candidate.network.width < _CHEAP_VALUES
+    tol = settings.tolerance(size, n_rows) / _CLOSER ** (is_cheap * (1 - doubt))
     stopping = Stopping(
         arena.steps(min(n_steps, settings.max_iter - len(earlier.losses))),
-        min(settings.tolerance(size, n_rows, slack), settings.tol * slack),
-        negligible=NEGLIGIBLE,
+        max(tol, settings.tol * doubt**2 / 2),
+        settings.tol * doubt,
+        NEGLIGIBLE,
         extrapolate=not arena.sample.is_whole,
     )
     # Few rows make a rough loss, which called for damping that more rows will not.
@@ -108,7 +108,7 @@ def _continued(
         objective, earlier.parameters, earlier.penalty, stopping, damping, observe
     )
     # The loss after the last earlier step is restated on these rows.
-    losses = (*earlier.losses, *descent.losses)[:-1] + (descent.local.loss,)
+    losses = (*(earlier.losses + descent.losses)[:-1], descent.local.loss)
     network = candidate.network.with_parameters(descent.parameters)
     descent = replace(descent, losses=losses)
     return replace(candidate, network=network, descent=descent, n_independent=n_rows)
@@ -125,7 +125,15 @@ def precision(candidate: Candidate) -> Any:
 def with_what_all_rows_show(best: Candidate, starts: Starts) -> Candidate:
     """All rows can show a term, or kernels, that the sample could not."""
     problem = best.arena.problem
-    while not (problem.sample.is_whole or best.is_exact or problem.monitor.has_stopped):
+    # About the most that a term can explain, of y's variance, unseen by the sample.
+    unseen = (
+        best.noise
+        * (len(problem.survey.low) + best.network.width)
+        / len(problem.sample)
+    )
+    if problem.sample.is_whole or (best.doubt > 0.5 and unseen < problem.settings.tol):
+        return best
+    while not (best.is_exact or problem.monitor.has_stopped):
         rows = problem.all_rows(precision(best)), best.descent.local.gradient
         probes = None
         if (
