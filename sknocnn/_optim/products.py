@@ -96,7 +96,9 @@ class Linearised:
             self.batch.groups.row_products(slopes, z, out)
         parts = [kernels.swapaxes(0, 1).reshape(n_rows, n_outputs, -1)]
         for features in self.features if with_weights else ():
-            each = np.einsum("nw,ab->nawb", features, np.eye(n_outputs))
+            each = np.zeros((n_rows, n_outputs, features.shape[1], n_outputs), z.dtype)
+            for output in range(n_outputs):
+                each[:, output, :, output] = features
             parts.append(each.reshape(n_rows, n_outputs, -1))
         return weighted_jacobian(np.concatenate(parts, axis=2), self.fisher)
 
@@ -138,7 +140,7 @@ class ByProducts(Curvature):
             return core.T @ core, np.tensordot(lines, lines, ((0, 2), (0, 2)))
 
         core, across = map_reduce(sums, self.parts, _added)
-        core = core.astype(self.parts[0].batch.dtype)
+        core = core.astype(self.parts[0].batch.dtype)  # Its floor follows the rounding.
         return Structured(span, core, across, self.n_independent * network.n_outputs)
 
     def diagonal(self) -> Array:
