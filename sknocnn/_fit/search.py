@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import chain
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -21,6 +22,8 @@ NOISELESS = 1e-6  # Less than this is more often a flaw of the fit than noise.
 _FALSE_ALARM = 1e-3
 _IDENTIFIED = 0.7
 _PROBES = 16
+# The test is dear, and several stages ask it of one candidate.
+_VERDICTS: WeakKeyDictionary[Candidate, bool] = WeakKeyDictionary()
 
 
 def search(starts: Starts, given: Sequence[Network] = ()) -> Candidate:
@@ -116,8 +119,10 @@ def _lacks_nothing(candidate: Candidate) -> bool:
         return False
     if arena.is_scarce(network) or candidate.identification < _IDENTIFIED:
         return False
-    probes = probe_kernels(network, _PROBES, arena.problem.generator(4))
-    return not suspects(candidate, probes)
+    if candidate not in _VERDICTS:
+        probes = probe_kernels(network, _PROBES, arena.problem.generator(4))
+        _VERDICTS[candidate] = not suspects(candidate, probes)
+    return _VERDICTS[candidate]
 
 
 def suspects(
