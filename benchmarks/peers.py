@@ -1,7 +1,7 @@
 """The paper's network as a user would write it by hand, stopped at a finish line.
 
-Each peer takes (X, y, start, activation, clock), and calls `clock.check(kernels)` after
-every step. That call is not timed, and it ends the run once the line is crossed.
+Each peer takes (X, y, start, activation, loss, clock), and calls `clock.check(kernels)`
+after every step. That call is not timed, and it ends the run once the line is crossed.
 """
 
 import time
@@ -10,8 +10,8 @@ from contextlib import suppress
 import jax
 import numpy as np
 import torch
-from reference import kernel_residuals
-from scipy import optimize
+from reference import RESIDUALS
+from scipy import linalg, optimize
 
 from sknocnn.metrics import recovery_error
 
@@ -26,6 +26,11 @@ JAX = {
     "relu": jax.nn.relu,
     "squared_relu": lambda z: jax.nn.relu(z) ** 2,
     "tanh": jax.numpy.tanh,
+}
+# Each takes the library, the raw prediction and y.
+LOSSES = {
+    "squared_error": lambda xp, raw, y: ((raw - y) ** 2).mean(),
+    "poisson": lambda xp, raw, y: (xp.exp(raw) - y * raw).mean(),
 }
 
 
@@ -60,11 +65,11 @@ class Clock:
         return (distance <= self.line * np.linalg.norm(self.truth, axis=1)).all()
 
 
-def time_to_line(peer, X, y, start, activation, truth, line, limit):
+def time_to_line(peer, X, y, start, activation, loss, truth, line, limit):
     """Seconds to cross the line; infinite if the peer did not within `limit`."""
     clock = Clock(truth, line, limit)
     with suppress(Stop):
-        peer(X, y, start, activation, clock)
+        peer(X, y, start, activation, loss, clock)
     return clock.crossed_at
 
 
@@ -74,7 +79,7 @@ def torch_forward(X, kernels, activation):
 
 
 def adam(n_steps, learning_rate):
-    def peer(X, y, start, activation, clock):
+    def peer(X, y, start, activation, loss, clock):
         X, y = torch.from_numpy(X).float(), torch.from_numpy(y).float()
         kernels = torch.tensor(start, dtype=torch.float32, requires_grad=True)
         optimiser = torch.optim.Adam([kernels], lr=learning_rate)
@@ -85,8 +90,8 @@ def adam(n_steps, learning_rate):
             first = step * 500 % len(X)
             batch = slice(first, first + 500)
             optimiser.zero_grad()
-            error = torch_forward(X[batch], kernels, activation) - y[batch]
-            (error**2).mean().backward()
+            raw = torch_forward(X[batch], kernels, activation)
+            LOSSES[loss](torch, raw, y[batch]).backward()
             optimiser.step()
             schedule.step()
             clock.check(kernels.detach().numpy())
@@ -94,7 +99,7 @@ def adam(n_steps, learning_rate):
     return peer
 
 
-def torch_lbfgs(X, y, start, activation, clock):
+def torch_lbfgs(X, y, start, activation, loss, clock):
     X, y = torch.from_numpy(X), torch.from_numpy(y)
     kernels = torch.tensor(start, requires_grad=True)
     optimiser = torch.optim.LBFGS(
@@ -108,21 +113,21 @@ def torch_lbfgs(X, y, start, activation, clock):
     def closure():
         clock.check(kernels.detach().numpy())
         optimiser.zero_grad()
-        loss = ((torch_forward(X, kernels, activation) - y) ** 2).mean()
-        loss.backward()
-        return loss
+        value = LOSSES[loss](torch, torch_forward(X, kernels, activation), y)
+        value.backward()
+        return value
 
     clock.restart()
     optimiser.step(closure)
 
 
-def jax_lbfgs(X, y, start, activation, clock):
-    def loss(flat, patches, y):
+def jax_lbfgs(X, y, start, activation, loss, clock):
+    def mean_loss(flat, patches, y):
         hidden = JAX[activation](patches @ flat.reshape(start.shape).T)
-        return ((hidden.sum(axis=(1, 2)) - y) ** 2).mean()
+        return LOSSES[loss](jax.numpy, hidden.sum(axis=(1, 2)), y)
 
     data = jax.device_put((X.reshape(len(X), -1, start.shape[1]), y))
-    compiled = jax.jit(jax.value_and_grad(loss))
+    compiled = jax.jit(jax.value_and_grad(mean_loss))
     jax.block_until_ready(compiled(start.ravel(), *data))
 
     def objective(flat):
@@ -137,19 +142,29 @@ def jax_lbfgs(X, y, start, activation, clock):
     )
 
 
-def scipy_least_squares(X, y, start, activation, clock):
-    residuals, jacobian = kernel_residuals(X, y, start.shape, activation)
+def scipy_least_squares(X, y, start, activation, loss, clock):
+    residuals, jacobian = RESIDUALS[loss](X, y, start.shape, activation)
+    # MINPACK is the quicker on small problems, and the trust region on large ones.
+    method = "lm" if X.size < 100_000 else "trf"
+    if method == "trf" and 2 * _seconds_to_factorise(len(X), start.size) > clock.limit:
+        raise Stop  # No random start is two steps from the line.
 
     def watched(flat):
         clock.check(flat)
         return residuals(flat)
 
     clock.restart()
-    # MINPACK is the quicker on small problems, and the trust region on large ones.
-    method = "lm" if X.size < 100_000 else "trf"
     optimize.least_squares(
         watched, start.ravel(), jacobian, method=method, xtol=1e-14, ftol=1e-14
     )
+
+
+def _seconds_to_factorise(n_rows, n_parameters):
+    """A trust-region step's SVD cannot be interrupted, so time a tenth of one."""
+    part = np.random.default_rng(0).random((n_rows // 10, n_parameters))
+    start = time.perf_counter()
+    linalg.svd(part, full_matrices=False)
+    return 10 * (time.perf_counter() - start)
 
 
 PEERS = {

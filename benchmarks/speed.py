@@ -1,46 +1,72 @@
 """The race to the same kernel error, against networks written by hand.
 
-    python benchmarks/speed.py [--seeds 3] [WORKLOAD ...]
+    python benchmarks/speed.py [--seeds 3] [--shapes 0] [--scale 1] [WORKLOAD ...]
 
-The finish line is a worst relative error of 1e-6 without noise, and 1.1 times the
-error of least squares started at the truth with it. Peers are stopped the moment they
-cross it. sknocnn is timed for its whole fit, and must end past the line.
+The shapes beyond the paper's are drawn at random; `--shapes` is their seed. The finish
+line is a worst relative error of 1e-6 without noise, and 1.1 times the error of maximum
+likelihood started at the truth with it. Peers minimise the same loss, and are stopped
+the moment they cross the line. sknocnn is timed for its whole fit, and must cross too.
 """
 
 import argparse
 import time
+from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
 import speed_device
 from peers import PEERS, time_to_line
-from reference import least_squares_from
+from reference import maximum_likelihood_from
 
 from sknocnn import NonOverlappingCNNRegressor
 from sknocnn._data.rows import ArrayRows
 from sknocnn.datasets import make_planted_cnn
 from sknocnn.metrics import recovery_error
 
-# n, k, r, t, activation, noise
-WORKLOADS = {
-    "paper": (1_000, 5, 2, 2, "squared_relu", 0),
-    "mid": (50_000, 16, 8, 5, "relu", 0),
-    "mid-noisy": (50_000, 16, 8, 5, "tanh", 0.1),
-    "large": (200_000, 25, 16, 10, "relu", 0.1),
+
+class Workload(NamedTuple):
+    n: int
+    k: int
+    r: int
+    t: int
+    activation: str
+    noise: float
+    loss: str = "squared_error"
+
+
+PAPER = Workload(1_000, 5, 2, 2, "squared_relu", 0)
+KINDS = {
+    "relu": ("relu", 0),
+    "tanh": ("tanh", 0),
+    "relu-noisy": ("relu", 0.1),
+    "tanh-noisy": ("tanh", 0.1),
+    "poisson": ("tanh", 0, "poisson"),
 }
 FITS = {
     "same work": {"architecture": "plain", "compute_hessian": False},
     "default": {},
 }
-# A peer is dropped at this many times our same-work time (but not before 1 s), or
-# once it has taken half as long again as the fastest peer so far.
-GIVE_UP = 20
+# A peer is dropped at this many times our same-work time, held between two bounds in
+# seconds, or once it is behind the fastest peer so far. Neither can raise a ratio.
+GIVE_UP, SOONEST, LATEST = 30, 1, 8
+
+
+def draw_workloads(seed, scale=1):
+    rng, workloads = np.random.default_rng(seed), {"paper": PAPER}
+    for name, kind in KINDS.items():
+        n = 500 * round(scale * np.exp(rng.uniform(*np.log([30_000, 200_000]))) / 500)
+        k = rng.integers(10, 25, endpoint=True)
+        # The paper's model has no output weight, so a long sum gives absurd counts.
+        ranges = ((2, 2), (4, 3)) if name == "poisson" else ((4, 3), (16, 10))
+        r, t = rng.integers(*ranges, endpoint=True)
+        workloads[name] = Workload(n, int(k), int(r), int(t), *kind)
+    return workloads
 
 
 def seconds(function, *args):
-    """The median of three runs."""
+    """The median of three runs, or of as many as start within 1.5 seconds."""
     times = []
-    for _ in range(3):
+    while len(times) < 3 and sum(times) < 1.5:
         start = time.perf_counter()
         function(*args)
         times.append(time.perf_counter() - start)
@@ -48,19 +74,21 @@ def seconds(function, *args):
 
 
 def count_passes(model, X, y):
-    """How often the fit goes over all of X, drawing the subsample included."""
+    """How often the fit reads X, the check and the draw of the subsample included.
+
+    Where the subsample is all of X, steps on that copy are not counted.
+    """
     with mock.patch.object(
         ArrayRows, "reduce", autospec=True, side_effect=ArrayRows.reduce
     ) as spy:
         model.fit(X, y)
-    return sum(
-        call.args[0].data.X.shape[:1] == (len(X),) and call.args[0].data.X.size > 0
-        for call in spy.call_args_list
-    )
+    read = (call.args[0].data.X for call in spy.call_args_list)
+    return sum(part.size for part in read if np.may_share_memory(part, X)) / X.size
 
 
-def race(workload, seed):
-    n, k, r, t, activation, noise = workload
+def planted(workload, seed):
+    """X, y, the true kernels and the finish line."""
+    n, k, r, t, activation, noise, loss = workload
     X, y, truth = make_planted_cnn(
         n,
         n_kernels=t,
@@ -70,33 +98,40 @@ def race(workload, seed):
         noise=noise,
         random_state=seed,
     )
-    line = 1e-6
-    if noise:
-        line = 1.1 * recovery_error(truth, least_squares_from(truth, X, y, activation))
+    if loss == "poisson":
+        y = np.random.default_rng([seed, 2]).poisson(np.exp(y)).astype(float)
+    elif not noise:
+        return X, y, truth, 1e-6
+    best = maximum_likelihood_from(truth, X, y, activation, loss)
+    return X, y, truth, 1.1 * recovery_error(truth, best)
+
+
+def race(workload, seed):
+    _, k, r, t, activation, _, loss = workload
+    X, y, truth, line = planted(workload, seed)
     times, passes = {"one read of X": seconds(np.dot, X, np.ones(k * r))}, {}
     for name, options in FITS.items():
         model = NonOverlappingCNNRegressor(
-            t, k, activation, random_state=seed, **options
+            t, k, activation, loss=loss, random_state=seed, **options
         )
         passes[name] = count_passes(model, X, y)
-        has_crossed = recovery_error(truth, model.coef_) <= line
-        times[name] = seconds(model.fit, X, y) if has_crossed else np.inf
+        error = recovery_error(truth, model.coef_)
+        times[name] = seconds(model.fit, X, y) if error <= line else np.inf
+        if error > line:
+            print(f"\n{name} ended at {error / line:.3g}× the line on seed {seed}")
 
     start = np.random.default_rng([seed, 1]).standard_normal(truth.shape) / np.sqrt(k)
-    limit = max(1, min(GIVE_UP * times["same work"], 60))
+    problem = start, activation, loss, truth, line
+    limit = np.clip(GIVE_UP * times["same work"], SOONEST, LATEST)
     for name, variants in PEERS.items():
-        limit = min(limit, 1.5 * min(times.get(peer, np.inf) for peer in PEERS))
+        time_to_line(variants[0], X[:1000], y[:1000], *problem, 0.02)  # Warms up.
         times[name] = np.inf
         for peer in variants:
-            arguments = peer, X, y, start, activation, truth, line
-            time_to_line(*arguments, limit=0.02)  # Warms up.
-            times[name] = min(
-                times[name], time_to_line(*arguments, min(limit, times[name]))
-            )
+            times[name] = min(times[name], time_to_line(peer, X, y, *problem, limit))
+            limit = min(limit, times[name])
     times["fastest peer"] = min(times[name] for name in PEERS)
     # If no peer finished, the time at which they were dropped bounds the ratio.
-    fastest = min(times["fastest peer"], limit)
-    return times, passes, {name: fastest / times[name] for name in FITS}
+    return times, passes, {name: limit / times[name] for name in FITS}
 
 
 def median(records):
@@ -105,31 +140,37 @@ def median(records):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
+    parser.add_argument("workloads", nargs="*", default=["paper", *KINDS])
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--shapes", type=int, default=0)
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the rows")
     parser.add_argument("--device", help="race on this device instead, such as cuda")
     arguments = parser.parse_args()
     if arguments.device:
         return speed_device.main(arguments.device, arguments.seeds)
-    leads = []
+    workloads, leads = draw_workloads(arguments.shapes, arguments.scale), []
     for name in arguments.workloads:
-        runs = [race(WORKLOADS[name], seed) for seed in range(arguments.seeds)]
+        runs = [race(workloads[name], seed) for seed in range(arguments.seeds)]
         times, passes, ratios = map(median, zip(*runs, strict=True))
-        print(f"\n{name} {WORKLOADS[name]}, median of {arguments.seeds} seeds")
+        print(f"\n{name} {workloads[name]}, median of {arguments.seeds} seeds")
+        bound = "at least " if times["fastest peer"] == np.inf else ""
         for label, value in times.items():
             line = f"{1e3 * value:9.2f} ms" if value < np.inf else "  dropped"
             if label in FITS:
                 line += (
-                    f"   {ratios[label]:5.2f}× the fastest peer's speed, "
+                    f"   {bound}{ratios[label]:5.2f}× the fastest peer's speed, "
                     f"{passes[label]:.0f} passes, "
                     f"{value / times['one read of X']:.0f} reads"
                 )
             print(f"  {label:20}{line}", flush=True)
         if name != "paper":
-            leads.append(ratios["same work"])
+            leads.append(ratios)
     if leads:
-        mean = np.exp(np.mean(np.log(leads)))
-        print(f"\nsame work, geometric mean beyond the paper's size: {mean:.1f}×")
+        print("\nbeyond the paper's size")
+        for label in FITS:
+            ratios = [lead[label] for lead in leads]
+            mean = np.prod(ratios) ** (1 / len(ratios))
+            print(f"  {label:20}geometric mean {mean:.1f}×, least {min(ratios):.1f}×")
 
 
 if __name__ == "__main__":
