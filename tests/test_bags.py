@@ -27,7 +27,7 @@ def bags(n, pool=np.sum, seed=0, longest=12, noise=0.0):
 @pytest.mark.parametrize("pool", [np.sum, np.mean, np.max])
 def test_the_pooling_is_found_and_holds_for_longer_bags(pool):
     model = regressor(2).fit(*bags(600, pool, noise=0.02))
-    assert pool.__name__ in model.pooling_
+    assert model.pooling_ == (pool.__name__,)
     assert recovery_error(COEF, model.coef_) < 0.05
     assert model.score(*bags(100, pool, seed=1, longest=100)) > 0.99
 
@@ -97,3 +97,14 @@ def test_whole_weights_are_repeats():
     assert_allclose(
         weighted.predict_interval(X), repeated.predict_interval(X), atol=1e-6
     )
+
+
+def test_padding_far_from_the_data_costs_nothing():
+    rng = np.random.default_rng(0)
+    bags = [1000 + rng.standard_normal((rng.integers(4, 12), 1)) for _ in range(900)]
+    pairs = (bag[: len(bag) // 2 * 2].reshape(-1, 2) - 1000 for bag in bags)
+    y = np.array([np.tanh(pair @ [1, -0.5]).sum() for pair in pairs])
+    y += 0.05 * rng.standard_normal(900)
+    model = regressor(2, 2, padding=True).fit(bags[:400], y[:400])
+    assert model.score(bags[400:], y[400:]) > 0.99
+    assert np.isfinite(model.predict([bags[0][:1]])).all()

@@ -5,11 +5,13 @@ Values are shaped (..., n_patches in the block), and a row's patches are consecu
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
 from .._typing import Array
+
+_SHORT = 32  # Along so short an axis, a reduction is slower than a loop over it.
 
 
 class Groups(ABC):
@@ -50,6 +52,12 @@ class EqualGroups(Groups):
         # A product is several times faster than a sum along a short axis.
         sums = values.reshape(-1, self.lengths) @ np.ones(self.lengths, values.dtype)
         return sums.reshape(*values.shape[:-1], self.n_rows)
+
+    def max(self, values: Array) -> Array:
+        if self.lengths > _SHORT:
+            return super().max(values)
+        by_row = values.reshape(*values.shape[:-1], self.n_rows, self.lengths)
+        return reduce(np.maximum, (by_row[..., i] for i in range(self.lengths)))
 
     def argmax(self, values: Array) -> Array:
         by_row = values.reshape(*values.shape[:-1], self.n_rows, self.lengths)

@@ -212,7 +212,9 @@ class BagLayout(Layout):
         lengths = np.fromiter(map(len, X), int, len(X))
         size, stride = self.tile[1], self.stride[1]
         counts = count_patches(lengths, size, stride, self.padding)
-        return UnequalGroups(counts)
+        return UnequalGroups(
+            np.maximum(counts, 1)
+        )  # A short bag is padded, or refused.
 
     def extract(self, X: Array, dtype: DTypeLike = np.float64) -> Patches:
         steps, bags = self.cells(X)

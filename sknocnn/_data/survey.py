@@ -83,14 +83,12 @@ def by_kind(reduction: np.ufunc, values: Array, kinds: Array) -> Array:
 
 def _survey(layout: Layout, block: Block) -> Survey:
     require_finite(block.y, "y")
-    cells, groups = layout.cells(block.X)
+    cells = layout.cells(block.X).values
     low, high = _extremes(np.minimum, cells), _extremes(np.maximum, cells)
     has_gaps = bool(np.isnan(low).any())
     if has_gaps:
         low, high = _extremes(np.fmin, cells), _extremes(np.fmax, cells)
     refuse_infinity(np.r_[low, high])
-    if layout.n_extras and not layout.is_table:
-        _require_constant_extras(layout, cells, groups.lengths)
     n_rows, weight = len(block.y), block.weight
     tally = Tally(n_rows, float(n_rows), True)
     if weight is not None:
@@ -106,16 +104,21 @@ def _extremes(reduction: np.ufunc, cells: Array) -> Array:
     return to_host(reduction.reduce(cells)).astype(float)
 
 
-def _require_constant_extras(
-    layout: Layout, cells: Array, lengths: Array | int
-) -> None:
+def require_constant_extras(rows: Training, layout: Layout) -> None:
+    """Covariates and controls that are channels must not vary within a row."""
+    if layout.n_extras and not layout.is_table:
+        rows.reduce(partial(_check_extras, layout))
+
+
+def _check_extras(layout: Layout, block: Block) -> None:
+    cells, groups = layout.cells(block.X)
     steps = cells.reshape(-1, layout.image[2] + layout.n_extras)[:, layout.image[2] :]
     if not layout.is_ragged:
         by_row = steps.reshape(len(cells), -1, layout.n_extras)
         if (by_row == by_row[:, :1]).all():
             return
     steps = to_host(steps)
-    lengths = np.broadcast_to(lengths, np.shape(lengths) or len(cells))
+    lengths = np.broadcast_to(groups.lengths, len(block.y))
     starts = (np.cumsum(lengths) - lengths) * (len(steps) // len(cells))
     low, high = (f.reduceat(steps, starts).astype(float) for f in (np.fmin, np.fmax))
     if varies(low, high).any():

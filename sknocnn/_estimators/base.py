@@ -19,6 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._data.convert import is_dask
 from .._data.layout import Layout
 from .._data.rows import ArrayRows, Rows
+from .._data.survey import require_constant_extras
 from .._data.threads import serial_blas
 from .._data.training import Training
 from .._device import place_of, to_numpy
@@ -121,7 +122,8 @@ class BaseCNN(
         predictor = self._predictor()
         require_same_place(self, X, method)
         rows = query_rows(self, X)
-        _require_whole_patch(rows, predictor.formula.layout)
+        if not self._state["padding"]:
+            _require_whole_patch(rows, predictor.formula.layout)
         return rows, predictor
 
     def _scored_rows(self, X: Any, y: Any, weight: Any) -> Rows | None:
@@ -155,6 +157,7 @@ class BaseCNN(
         settings = make_settings(draft, loss)
         check_size(settings, "partial_fit" if options.get("is_batch") else "")
         _require_whole_patch(given, settings.layout)
+        require_constant_extras(rows, settings.layout)
         described = (*INPUT_ATTRIBUTES, "classes_")
         shape = {k: v for k, v in vars(draft).items() if k in described}
         data = {"X": X, "y": y, "metadata": {"sample_weight": weight}}

@@ -83,24 +83,26 @@ ATTRIBUTES = """\
         term tells the two signs apart.
     max_weights_ : ndarray of shape (n_kernels,)
         The weight of each kernel's largest value over a row's patches.
-    linear_coef_ : ndarray of shape (n_features_in_,)
+    linear_coef_ : ndarray of shape (n_features,)
         The slope of each column, controls included; for bags, of each channel's mean.
     intercept_ : float
         The constant term.
     mean_weights_ : ndarray of shape (n_kernels,)
         For bags only: the weight of each kernel's mean. `output_weights_` then has one
         row, the weight of its sum.
-    total_coef_ : ndarray of shape (n_features_in_,)
+    total_coef_ : ndarray of shape (n_features,)
         For bags only: the slope of each channel's total over the steps.
     length_coef_ : float
         For bags only: the slope of the number of steps.
+    feature_importances_ : ndarray of shape (n_features,)
+        How much the prediction depends on each column; they sum to 1.
     hessian_min_eig_ : float
         The smallest eigenvalue of the exact Hessian of half the mean deviance with
         respect to `coef_`: on all training rows, in your units, without the penalty.
         NaN with `compute_hessian=False`, no kernels, or the quantile loss.
     init_coef_ : ndarray of shape (n_kernels, patch_size)
         The kernels that the initialisation gave, before any descent.
-    coef_path_ : ndarray of shape (n_iter_ + 1, n_kernels, patch_size)
+    coef_path_ : ndarray of shape (n_steps + 1, n_kernels, patch_size)
         With `solver="gd"` only: the kernels at each step, from `init_coef_` to `coef_`.
     architecture_ : str
         The architecture that was fitted; "linear" if the kernels added nothing. They

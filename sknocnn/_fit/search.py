@@ -16,7 +16,7 @@ from .arena import BRIEF_STEPS, Arena, Candidate
 from .baseline import linear_models
 from .selection import choose, report
 from .starts import Starts
-from .terms import with_more_terms
+from .terms import with_fewer_terms, with_more_terms
 
 NOISELESS = 1e-6  # Less than this is more often a flaw of the fit than noise.
 _FALSE_ALARM = 1e-3
@@ -31,26 +31,28 @@ def search(starts: Starts, given: Sequence[Network] = ()) -> Candidate:
 
     `given` networks are tried before the starts.
     """
-    arena, problem = starts.arena, starts.arena.problem
     field = first_fits(starts, given)
     if _is_teacher(field[-1]):
-        report(field, field[-1])
-        return field[-1]
+        field = [field[-1], *with_fewer_terms(field[-1])]
+    else:
+        field = _wider_field(starts, field)
+    report(field, leader := choose(field))
+    return leader
 
+
+def _wider_field(starts: Starts, field: list[Candidate]) -> list[Candidate]:
+    arena, problem = starts.arena, starts.arena.problem
     linear = linear_models(arena)
     field = _repaired(field, min(model.held_out_loss for model in linear))
-    leader = choose([*linear, *field])
-    if not _lacks_nothing(leader):
-        if len(arena.sample) < len(problem.sample):  # More terms need more rows.
-            arena = Arena(problem, problem.sample)
-            linear = linear_models(arena)
-            field = [c for c in field if c is leader or not c.network.is_plain] or field
-            field = [candidate.continued(arena) for candidate in field]
-        field = with_more_terms(field, linear, starts)
-        field += as_plain(choose(field))
-        leader = choose([*linear, *field])
-    report([*linear, *field], leader)
-    return leader
+    if _lacks_nothing(leader := choose([*linear, *field])):
+        return [*linear, *field, *with_fewer_terms(leader)]
+    if len(arena.sample) < len(problem.sample):  # More terms need more rows.
+        arena = Arena(problem, problem.sample)
+        linear = linear_models(arena)
+        field = [c for c in field if c is leader or not c.network.is_plain] or field
+        field = [candidate.continued(arena) for candidate in field]
+    field = with_more_terms(field, linear, starts)
+    return [*linear, *field, *as_plain(choose(field))]
 
 
 def first_fits(starts: Starts, given: Sequence[Network]) -> list[Candidate]:

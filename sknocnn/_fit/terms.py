@@ -1,6 +1,6 @@
 """Try each optional term on the best network so far, and then try doing without."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -33,15 +33,24 @@ def with_more_terms(
     free = [candidate for candidate in field if not candidate.network.is_plain]
     if not (free and starts.arena.problem.settings.may_be_free):
         return field
-    best, field = choose(free), list(field)
-    for move in _moves(linear, starts, free):
+    return field + _tried(choose(free), [*_additions(linear, starts, free), *_REMOVALS])
+
+
+def with_fewer_terms(best: Candidate) -> list[Candidate]:
+    """The networks that were tried."""
+    return _tried(best, _REMOVALS)
+
+
+def _tried(best: Candidate, moves: Iterable[Move]) -> list[Candidate]:
+    trials = []
+    for move in moves:
         if (trial := move(best)) is not None:
-            field.append(trial)
+            trials.append(trial)
             best = choose([best, trial])
-    return field
+    return trials
 
 
-def _moves(
+def _additions(
     linear: list[Candidate], starts: Starts, first: list[Candidate]
 ) -> Iterator[Move]:
     yield partial(_afresh, starts)
@@ -52,8 +61,6 @@ def _moves(
     yield partial(_with_positions, "detail", starts)
     yield partial(_with_slopes, linear, starts)
     yield partial(_repaired, min(model.held_out_loss for model in linear), first)
-    for group in (LINEAR, ("max",), POSITIONS, ("mean",), ("sum",)):
-        yield partial(_without, group)
 
 
 def _trial(
@@ -182,3 +189,9 @@ def _without(group: tuple[str, ...], best: Candidate) -> Candidate | None:
     if not arena.mean_loss(start) < 1.5 * best.held_out_loss + 1e-3:
         return None
     return _trial(best, start, best.penalty, BRIEF_STEPS)
+
+
+_REMOVALS = [
+    partial(_without, group)
+    for group in (LINEAR, ("max",), POSITIONS, ("mean",), ("sum",))
+]

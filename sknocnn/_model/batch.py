@@ -72,6 +72,14 @@ class RawBatch(Batch):
     def _patches(self) -> Array:
         return self.frame.layout.extract(self.X, self.dtype).values
 
+    @cached_property
+    def features(self) -> Array:
+        return self.project(np.eye(self.frame.size)).T
+
+    @cached_property
+    def bias_free_features(self) -> Array:
+        return self.project(self.frame.bias_free).T
+
     def project(self, kernels: Array) -> Array:
         raw = (kernels @ self.frame.to_user).astype(self.dtype)
         z = raw[:, :-1] @ self._patches.T

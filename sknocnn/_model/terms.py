@@ -150,6 +150,14 @@ class SharedSlopes(Term):
     def features(self, hidden: Array, batch: Batch) -> Array:
         return batch.frame.mean_gain * batch.pooled
 
+    def vjp(self, hidden: Array, batch: Batch, cotangent: Array) -> Array:
+        if cotangent.shape[1] > 1:
+            return super().vjp(hidden, batch, cotangent)
+        each = (batch.frame.mean_gain / batch.groups.lengths * cotangent.T).astype(
+            batch.dtype
+        )
+        return batch.back_project(np.repeat(each, batch.groups.lengths, axis=-1)).T[:-1]
+
     def to_formula(self, weights: Array, frame: Frame) -> dict[str, Array]:
         slopes, entries = frame.mean_gain * frame.basis @ weights, frame.layout.entries
         linear = np.zeros((len(frame.step_centre) + 1, weights.shape[1]))
@@ -170,6 +178,12 @@ class Slopes(Term):
 
     def features(self, hidden: Array, batch: Batch) -> Array:
         return getattr(batch, self.source)
+
+    def vjp(self, hidden: Array, batch: Batch, cotangent: Array) -> Array:
+        # Standardising the sums spares a copy of the block.
+        index, centre, factor = getattr(batch.frame, self.source)
+        sums = (cotangent.T @ batch.linear_features).take(index, axis=1)
+        return ((sums - cotangent.sum(axis=0)[:, None] * centre) * factor).T
 
     def to_formula(self, weights: Array, frame: Frame) -> dict[str, Array]:
         index, centre, factor = getattr(frame, self.source)

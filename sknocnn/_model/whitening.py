@@ -20,9 +20,11 @@ def measure_frame(
     block: Block, layout: Layout, survey: Survey, n_supported: int
 ) -> Frame:
     """`block.weight` sums to 1. `n_supported` directions are left wholly free."""
-    if layout.padding and not layout.is_ragged:
+    if layout.padding:
         complete = replace(layout, padding=False)
-        if min(complete.grid) > 0 and complete.grid != layout.grid:
+        if layout.is_ragged or (
+            min(complete.grid) > 0 and complete.grid != layout.grid
+        ):
             frame = _measure(block, complete, survey, n_supported)
             # Zeros far from the data would swamp it. The linear term reads the rest.
             if _is_padding_far(frame, layout, block.X[:200]):
