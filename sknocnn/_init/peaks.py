@@ -14,6 +14,7 @@ _PROBES = 48
 # Of a probe's peaks over the rows. Alone, they stay where the activation is straight.
 _SPREAD_ALONE, _SPREAD_BESIDE_OTHERS = 0.25, 0.5
 _RIDGE = 1e-2
+_VALUES_AT_ONCE = 4_000_000
 
 
 def with_peak_kernels(
@@ -22,8 +23,13 @@ def with_peak_kernels(
     """Keep the kernels at `kept`, and replace the rest by those whose peaks fit best."""
     spread = _SPREAD_BESIDE_OTHERS if len(kept) else _SPREAD_ALONE
     probes = spread * _probes(network, target.rows.chunks[0].batch, rng)
-    offered = blank_network(network.frame, network.activation, probes, ["max"], 1)
-    features = target.rows.stack(lambda batch: kernel_features(offered, batch))
+
+    def peaks(batch: Batch) -> Array:
+        context = network.frame, network.activation
+        offered = (blank_network(*context, p, ["max"], 1) for p in _few(probes, batch))
+        return np.hstack([kernel_features(each, batch) for each in offered])
+
+    features = target.rows.stack(peaks)
     values = target.values
     if len(kept):
         values = values - target.rows.stack(network.take(kept).shares).sum(axis=1)
@@ -58,9 +64,16 @@ def _probes(network: Network, batch: Batch, rng: np.random.Generator) -> Array:
     axes = np.eye(frame.size)[-2 : -2 - _PROBES // 8 : -1]
     probes = np.vstack([network.kernels, axes, smooth, random[1::2]])
     probes = np.vstack([probes, -probes])
-    z = batch.project(probes)
-    peaks = batch.groups.max(z)
-    probes[:, -1] -= peaks.mean(axis=1)
-    # A peak that hardly varies, as at a floor in the data, must not make a huge kernel.
-    sizes = np.maximum(peaks.std(axis=1), z.std(axis=1) / 2)
-    return probes / (sizes[:, None] + 1e-30)
+    for part in _few(probes, batch):
+        z = batch.project(part)
+        peaks = batch.groups.max(z)
+        part[:, -1] -= peaks.mean(axis=1)
+        # A peak that hardly varies, as at a floor, must not make a huge kernel.
+        part /= np.maximum(peaks.std(axis=1), z.std(axis=1) / 2)[:, None] + 1e-30
+    return probes
+
+
+def _few(probes: Array, batch: Batch) -> list[Array]:
+    """Views of a few at a time: a batch is sized for far fewer kernels."""
+    step = max(_VALUES_AT_ONCE // len(batch.features), 1)
+    return [probes[first : first + step] for first in range(0, len(probes), step)]
