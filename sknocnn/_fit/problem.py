@@ -20,6 +20,7 @@ from .limits import for_rows, most_held_rows
 from .settings import Monitor, Settings
 
 _SAMPLE_VALUES = 6_000_000
+_AMPLE = 4
 _GAP_ROWS = 600, 3000  # To learn the moments from, without gaps and with them.
 _HELD_SAMPLES = 3
 _ROWS_A_DIRECTION = 6
@@ -82,7 +83,9 @@ def prepare(
     n_moment_rows = max(n_moment_rows or growing, least)
     # A slope for each column is judged on the sample too.
     n_slopes = len(survey.low) * ("columns" in settings.required | settings.optional)
-    size = max(min(6 * least, affordable), 3 * least, n_moment_rows, 3 * n_slopes)
+    # Where rows are long, further passes cost less than whitening more of them.
+    size = max(min(6 * least, affordable), min(3 * least, _AMPLE * affordable))
+    size = max(size, n_moment_rows, 3 * n_slopes)
     size = min(size, most_held_rows(settings))
 
     sample = draw_sample(rows, layout, survey, size, seed)
