@@ -136,6 +136,10 @@ class Arena:
             flops = n_lines * _PRODUCT_FLOPS * size * network.frame.layout.n_patches
         return 5e-4 + flops / 5e10
 
+    def is_dear(self, network: Network) -> bool:
+        """Whether even a brief descent is more than a descent's share of work."""
+        return BRIEF_STEPS * self.step_work(network) > _WORK_A_DESCENT
+
     def penalty(self, network: Network, noise: float = 1.0) -> Penalty:
         """A first one. A fixed `alpha` stands beside the errors of all observations."""
         problem, alpha = self.problem, self.problem.settings.alpha

@@ -18,6 +18,7 @@ from .starts import Starts
 
 _MOST_OPTIONAL_PARAMETERS = 2500
 _TRIAL_STEPS = 25
+_FIRST_STEPS = 2
 _EASING = 0.25
 _ASLEEP = 0.05  # A kernel so little determined has been shrunk away.
 _PICK_COST = 4  # The degrees of freedom that a kernel uses, if it is the best of many.
@@ -168,6 +169,12 @@ def _with_slopes(
         )
     if penalty.is_adaptive:
         penalty = replace(penalty, precisions=precisions | penalty.precisions)
+    if share <= 1 and arena.is_dear(network):
+        # The kernels are in place, so useful slopes show at once.
+        first = arena.descend(network, penalty, _FIRST_STEPS, best.start, is_rough=True)
+        if not first.held_out_loss < best.held_out_loss:
+            return first
+        network, penalty = first.network, first.penalty
     return _trial(best, network, penalty)
 
 
