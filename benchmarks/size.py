@@ -66,9 +66,10 @@ def tables(activation):
         model, seconds, memory = measured(
             X[:n_rows], y[:n_rows], kernel_size=kernel_size, activation=activation
         )
+        score = model.score(X[n_rows:], y[n_rows:])
         print(
-            f"  {n_rows:,} × {n_columns:,}, kernel_size={kernel_size}: {seconds:.2f} s, "
-            f"{memory:.0f} MiB, R² {model.score(X[n_rows:], y[n_rows:]):.3f}",
+            f"  {n_rows:,} × {n_columns:,}, kernel_size={kernel_size}: "
+            f"{seconds:.2f} s, {memory:.0f} MiB, R² {score:.3f}",
             flush=True,
         )
 

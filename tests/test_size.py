@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from helpers import planted, regressor, teacher
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import config_context
 
 from sknocnn import NonOverlappingCNNClassifier
 from sknocnn._estimators.shapes import make_layout
@@ -138,6 +139,17 @@ def test_matrix_free_fit_matches_the_dense_one(matrix_free, architecture, n):
     stds = [model.predict(X[n:], return_std=True)[1] for model in (large, dense)]
     assert_allclose(*stds, rtol=0.05)
     assert large.partial_fit(X[n:], y[n:]).score(X, y) > 0.98
+
+
+@pytest.mark.parametrize("library", ["dask.array", "torch", "array_api_strict"])
+def test_iterative_hessian_reads_other_arrays(matrix_free, library):
+    xp = pytest.importorskip(library)
+    X, y, _ = planted(12_000, "tanh", k=20, r=2, noise=0.1)
+    dense = regressor(3, 20).fit(X, y)
+    matrix_free()
+    with config_context(array_api_dispatch=library != "dask.array"):
+        large = regressor(3, 20).fit(xp.asarray(X), xp.asarray(y))
+    assert_allclose(large.hessian_min_eig_, dense.hessian_min_eig_, rtol=0.01)
 
 
 def test_matrix_free_fit_is_exact_without_noise(matrix_free):
