@@ -109,9 +109,12 @@ def user_formula(estimator: Any) -> Formula:
     state = estimator._state
     layout = storage.load_layout(state)
     n_axes = estimator.max_weights_.ndim - 1
+    coef, bias = estimator.coef_, estimator.kernel_bias_
+    if not (is_numpy := isinstance(coef, np.ndarray)):
+        coef, bias = to_numpy(coef), to_numpy(bias)
 
     def by_output(values: Any) -> Array:
-        values = np.asarray(to_numpy(values))
+        values = np.asarray(values if is_numpy else to_numpy(values))
         return values if n_axes else values[..., None]
 
     by_patch, linear = (
@@ -127,7 +130,6 @@ def user_formula(estimator: Any) -> Formula:
         by_patch = by_patch[_read_patches(layout, state["padding"])]
     weights = Weights(by_patch, means, peaks, linear, by_output(estimator.intercept_))
     activation = get_activation(state["activation"])
-    coef, bias = to_numpy(estimator.coef_), to_numpy(estimator.kernel_bias_)
     return Formula(layout, activation, coef, bias, weights)
 
 

@@ -55,19 +55,19 @@ class Formula:
             (groups.mean, self.weights.mean_weights),
             (groups.max, self.weights.max_weights),
         ):
-            if weights.any():
+            if np.count_nonzero(weights):
                 shares += pool(hidden)[:, :, None] * weights[:, None]
         return shares
 
     def linear_share(self, X: Array) -> Array:
         """Shaped (n_rows, n_outputs)."""
-        if not self.weights.linear.any():
+        if not np.count_nonzero(self.weights.linear):
             return np.zeros((len(X), len(self.weights.intercept)), like=X)
         return self.layout.linear_features(X) @ self.weights.linear
 
     def raw(self, X: Array) -> Array:
         raw = self.linear_share(X) + self.weights.intercept
-        if any(weights.any() for weights in self.weights[:3]):
+        if any(map(np.count_nonzero, self.weights[:3])):
             raw += self.kernel_shares(X).sum(axis=0)
         return raw
 
