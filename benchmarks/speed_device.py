@@ -36,7 +36,7 @@ FITS = {
     "same work": {"architecture": "plain", "compute_hessian": False},
     "default": {},
 }
-STEPS, BATCHES, RATES = (250, 500, 1000, 2000, 4000), (8192, 65536), (0.1, 0.03, 0.01)
+STEPS, BATCHES, RATES = (250, 500, 1000, 2000, 4000), (65536, 8192), (0.1, 0.03, 0.01)
 THREADS = (1, 2, 4, 8, 16)
 SLOW = 2  # Seconds.
 CHUNK = 100_000
@@ -112,13 +112,15 @@ def best_adam(X, y, truth, activation, line, seed):
     """Its time and settings; infinite if no run crossed the line."""
     start = np.random.default_rng([seed, 1]).standard_normal(truth.shape)
     problem, best = (X, y, start / np.sqrt(truth.shape[1]), activation), (np.inf, None)
+    most = max(STEPS)
     for settings in product(STEPS, BATCHES, RATES):
         if best[1] and settings[0] > 2 * best[1][0]:
             break  # Runs cross late in their schedule, so longer ones cannot win.
-        adam(*problem, settings, settings[0], path := [])
+        adam(*problem, settings, min(settings[0], most), path := [])
         if stop := first_crossing(path, truth, line):
             times = [timed(X, adam, *problem, settings, stop) for _ in range(3)]
             best = min(best, (np.median(times), settings))
+            most = min(most, int(1.25 * stop))  # Steps cost about the same in all.
     return best
 
 
@@ -181,6 +183,7 @@ def on_the_host(workload, device):
 
 def main(device, n_seeds):
     os.environ["SCIPY_ARRAY_API"] = "1"  # For scikit-learn; SciPy sees no tensor here.
+    on_the_host(WORKLOADS[2], device)
     for workload in WORKLOADS:
         print(f"\n{workload}", flush=True)
         times = np.array([race(workload, seed, device) for seed in range(n_seeds)])
@@ -188,4 +191,3 @@ def main(device, n_seeds):
         print(f"  median: Adam {peer:.3f} s")
         for name, seconds in zip(FITS, own, strict=True):
             print(f"  {name:12}{seconds:.3f} s, {peer / seconds:.2f}× Adam's speed")
-    on_the_host(WORKLOADS[2], device)
