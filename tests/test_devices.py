@@ -1,6 +1,7 @@
 """Arrays of other libraries: the truth is the NumPy fit, or the planted kernels."""
 
 import pickle
+import sys
 from copy import deepcopy
 from functools import cache
 from types import SimpleNamespace
@@ -153,6 +154,22 @@ def test_a_fit_agrees_with_numpy(move, name):
         std = model.predict(moved, return_std=True)[1]
         assert_same(std, expected.predict(X, return_std=True)[1], moved)
         assert_same(model.predict_interval(moved), expected.predict_interval(X), moved)
+
+
+def test_a_matrix_free_fit_agrees_with_numpy(move_to_real, monkeypatch):
+    for module in list(sys.modules.values()):
+        for name in {"QUICK_SIDE", "DENSE_SIDE"} & set(getattr(module, "__dict__", ())):
+            monkeypatch.setattr(module, name, 20)
+    X, y, _ = make_planted_cnn(
+        N_ROWS, n_kernels=2, kernel_size=20, n_patches=2, noise=0.1, random_state=0
+    )
+    model, moved = regressor("squared_relu", 20), move_to_real(X[:100])
+    expected = clone(model).fit(X, y)
+    model.fit(move_to_real(X), y)
+    assert model._state["model"]["hessian"] is None
+    assert model.hessian_min_eig_ == pytest.approx(expected.hessian_min_eig_, rel=1e-2)
+    found = model.predict(moved, return_std=True)[1]
+    assert_same(found, expected.predict(X[:100], return_std=True)[1], moved)
 
 
 def test_noiseless_kernels_come_back_exactly(move):

@@ -16,7 +16,8 @@ from .rows import NO_ROWS, Block, Rows, Shape, add
 T = TypeVar("T")
 
 # An accelerator needs large blocks to outweigh the cost of starting each operation.
-_ACCELERATOR_ELEMENTS, _PROCESSOR_ELEMENTS = 2**26, 2**20
+_ACCELERATOR_ELEMENTS, _PROCESSOR_ELEMENTS = 2**28, 2**20
+_BYTES_AN_ELEMENT = 256  # With its temporaries, a block takes a tenth of the memory.
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,11 @@ class DeviceRows(Rows):
     def _cuts(self, width: int) -> list[slice]:
         if not (count := len(self.data.X)):
             raise ValueError(NO_ROWS)
-        is_large = self.place.is_accelerator
-        elements = _ACCELERATOR_ELEMENTS if is_large else _PROCESSOR_ELEMENTS
+        elements = _PROCESSOR_ELEMENTS
+        if self.place.is_accelerator:
+            elements = min(
+                self.place.memory // _BYTES_AN_ELEMENT, _ACCELERATOR_ELEMENTS
+            )
         size = max(elements // max(width, prod(self.data.X.shape[1:])), 1)
         return [slice(i, min(i + size, count)) for i in range(0, count, size)]
 

@@ -47,6 +47,15 @@ class Place:
     def is_accelerator(self) -> bool:
         return self.library != "array_api_strict" and str(self.device) != "cpu"
 
+    @property
+    def memory(self) -> int:
+        """An accelerator's, in bytes; a guess if its library does not say."""
+        if self.library == "cupy":
+            return self.device.mem_info[1]
+        if self.library == "torch" and self.device.type == "cuda":
+            return self.xp.cuda.get_device_properties(self.device).total_memory
+        return 2**33
+
     def dtype(self, dtype: Any) -> Any:
         """The device's own for NumPy's, or else its widest of that kind."""
         dtype = np.dtype(dtype)
@@ -76,8 +85,9 @@ def is_foreign(data: Any) -> bool:
 
 def place_of(data: Any) -> Place | None:
     """None for data that is read on the host, as all is without the dispatch."""
-    is_read_there = is_foreign(data) and get_config()["array_api_dispatch"]
-    return Place.of(data) if is_read_there else None
+    if type(data) is np.ndarray or not is_foreign(data):
+        return None
+    return Place.of(data) if get_config()["array_api_dispatch"] else None
 
 
 def to_numpy(data: Any) -> Any:
