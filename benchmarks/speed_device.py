@@ -114,8 +114,6 @@ def best_adam(X, y, truth, activation, line, seed):
     problem, best = (X, y, start / np.sqrt(truth.shape[1]), activation), (np.inf, None)
     most = max(STEPS)
     for settings in product(STEPS, BATCHES, RATES):
-        if best[1] and settings[0] > 2 * best[1][0]:
-            break  # Runs cross late in their schedule, so longer ones cannot win.
         adam(*problem, settings, min(settings[0], most), path := [])
         if stop := first_crossing(path, truth, line):
             times = [timed(X, adam, *problem, settings, stop) for _ in range(3)]
