@@ -48,7 +48,8 @@ def test_a_slice_of_the_ordinary_benchmark(suite, count):
 def test_linear_target_in_any_unit(unit, seed):
     X, y, X_new, y_new = linear_table(400, 20, seed)
     model = regressor().fit(X, unit * y)
-    assert model.score(X_new, unit * y_new) > ridge().fit(X, y).score(X_new, y_new) - 0.01
+    baseline = ridge().fit(X, y).score(X_new, y_new)
+    assert model.score(X_new, unit * y_new) > baseline - 0.01
     assert (model.architecture_, model.linear_, model.pooling_) == ("linear", True, ())
     assert model.coef_.shape == (12, 20)
     assert not model.output_weights_.any()

@@ -219,3 +219,12 @@ def test_kernel_count_without_noise():
     model = regressor("auto", 6, "relu").fit(X, y)
     assert model.n_kernels_ == 3
     assert recovery_error(coef, model.coef_) < 1e-9
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_kernel_count_where_positions_matter(seed):
+    X, _, coef = planted(500, "tanh", seed, k=3, r=4, t=2)
+    rng = np.random.default_rng(seed)
+    y = forward(X.reshape(-1, 4, 3), coef, "tanh", 0, rng.standard_normal((4, 2)))
+    model = regressor("auto", 3).fit(X, y + 0.1 * rng.standard_normal(500))
+    assert (model.n_kernels_, model.architecture_) == (2, "positional")

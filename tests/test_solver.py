@@ -122,13 +122,17 @@ def test_the_evidence_rule_is_bayesian_ridges():
     found = task.solve(None)
     peer = BayesianRidge(tol=1e-10).fit(task.X, task.y[:, 0])
     slopes = task.network.slices["columns"]
-    assert_allclose(found.penalty.strengths[slopes], peer.lambda_ / peer.alpha_, rtol=0.2)
+    assert_allclose(
+        found.penalty.strengths[slopes], peer.lambda_ / peer.alpha_, rtol=0.2
+    )
     assert_allclose(found.parameters[slopes], peer.coef_, atol=0.02)
 
 
 def test_a_fixed_penalty_stays_and_a_tuned_one_vanishes_with_the_noise():
     task = make_task("squared_error", 60, 6)
-    assert (task.solve(3.0).penalty.strengths[task.network.slices["columns"]] == 3).all()
+    assert (
+        task.solve(3.0).penalty.strengths[task.network.slices["columns"]] == 3
+    ).all()
     exact = replace(task, y=task.X[:, :1] - task.X[:, 1:2]).solve(None)
     assert exact.penalty.strengths.max() < 1e-12
     assert exact.local.loss < 1e-24

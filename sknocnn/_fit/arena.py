@@ -100,7 +100,7 @@ class Arena:
         return blank_network(problem.frame, activation, kernels, terms, n_outputs)
 
     def plain(self, kernels: Array) -> Network:
-        """The paper's network. If homogeneous, its kernels take y's units afterwards."""
+        """The paper's network. If homogeneous, its kernels take y's units later."""
         frame, loss = self.problem.frame, self.problem.loss
         network = self.network(kernels @ frame.bias_free.T @ frame.bias_free, ["sum"])
         weight = 1 if network.activation.degree else 1 / (frame.sum_gain * loss.scale)
@@ -237,7 +237,7 @@ class Candidate:
 
     @cached_property
     def doubt(self) -> float:
-        """0 for distinct, identified kernels with rows to spare; 1 for a flexible fit."""
+        """0 for distinct, identified kernels with rows to spare; 1 if flexible."""
         spare = max(1 - self.degrees_of_freedom / self.n_independent, 0)
         trust = self.identification**4 * spare**2
         is_free = self.network.n_kernels and not self.network.is_plain

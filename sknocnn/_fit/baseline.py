@@ -16,23 +16,23 @@ _MOST_STRIDES = 8
 def linear_models(arena: Arena) -> list[Candidate]:
     """A ridge on all columns, and one whose slopes are the same in every patch."""
     settings = arena.problem.settings
-    names = [
+    names: list[str] = [
         n for n in ("columns", "shared") if n in settings.required | settings.optional
     ]
     n_lines = arena.rows.n_independent * len(arena.rows.loss.contrasts)
     # Whitened slopes need rows. With a fixed alpha there is nothing to choose.
     if settings.alpha is not None or n_lines < _ROWS_A_SLOPE * arena.problem.frame.size:
         names = names[:1]
-    first, *others = [_ridge(arena, name) for name in names or [None]]
+    first, *others = [_ridge(arena, name) for name in names or ["intercept"]]
     return [first, *(model for model in others if "shared" in model.network.weights)]
 
 
-def _ridge(arena: Arena, name: str | None) -> Candidate:
+def _ridge(arena: Arena, name: str) -> Candidate:
     settings, rows, target = arena.problem.settings, arena.rows, arena.target
     no_kernels = np.empty((0, arena.problem.frame.size))
     constant = arena.network(no_kernels, settings.required & {"controls"})
-    network = constant.with_terms([*constant.weights, name or "intercept"])
-    if name not in network.weights or settings.alpha is not None:
+    network = constant.with_terms([*constant.weights, name])
+    if network.weights.keys() == constant.weights.keys() or settings.alpha is not None:
         return arena.descend(network)
 
     features = rows.stack(lambda batch: TERMS[name].features(no_kernels, batch))

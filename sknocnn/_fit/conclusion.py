@@ -66,7 +66,7 @@ def concluded(chosen: Candidate, found: Candidate, n_kernels: int) -> Fit:
 
 
 def _recentred(network: Network, chosen: Candidate) -> Network:
-    """A quantile must hold on new rows. A fit to all rows hardly leans on a sample's."""
+    """A quantile must hold on new rows, as a small sample's nearly are."""
     rows, sample = chosen.arena.rows, chosen.arena.sample
     raw = chosen.held_out.raw if sample.is_whole else rows.stack(network.predict)
     shift = rows.loss.recentring((rows.y - raw)[:, 0], sample.shares)
@@ -75,7 +75,7 @@ def _recentred(network: Network, chosen: Candidate) -> Network:
 
 
 def _noise_ratio(chosen: Candidate, model: Model) -> float:
-    """Intervals follow the held-out errors, less what gaps in the rows added to them."""
+    """Intervals follow the held-out errors, less what gaps added to them."""
     arena, problem = chosen.arena, chosen.arena.problem
     is_plentiful = not arena.sample.is_whole and not problem.survey.has_gaps
     is_usual = problem.loss.is_quadratic and arena.sample.block.weight is None

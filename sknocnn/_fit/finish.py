@@ -42,17 +42,9 @@ def finish(candidate: Candidate) -> Candidate:
 
 
 def _on_all_rows(candidate: Candidate) -> Candidate:
-    arena, problem, network = (
-        candidate.arena,
-        candidate.arena.problem,
-        candidate.network,
-    )
+    arena, network = candidate.arena, candidate.network
+    problem, dtype, candidate = arena.problem, precision(candidate), _eased(candidate)
     problem.monitor.begin("all rows")
-    dtype = precision(candidate)
-    penalty = replace(
-        candidate.penalty, doubt=candidate.penalty.doubt * candidate.doubt**2
-    )
-    candidate = replace(candidate, descent=replace(candidate.descent, penalty=penalty))
     if candidate.is_exact:  # More rows would teach nothing: polish on a few first.
         few = arena.rows_in(dtype)
         candidate = _continued(candidate, MeanLoss(network, few))
@@ -71,16 +63,27 @@ def _on_all_rows(candidate: Candidate) -> Candidate:
         return found
     # The sample has missed something, such as a rare feature.
     is_large = isinstance(held, ByProducts) and len(anchor) > DENSE_SIDE
-    return _continued(found, MeanLoss(network, rows, curvature if is_large else None))
+    exact = MeanLoss(network, rows, curvature if is_large else None)
+    found = _continued(found, exact)
+    # All rows may identify kernels that the sample did not.
+    return (
+        _continued(_eased(found), exact) if found.doubt < candidate.doubt / 2 else found
+    )
+
+
+def _eased(candidate: Candidate) -> Candidate:
+    """Identified kernels are the result, and aim at the minimum of the loss itself."""
+    doubt = candidate.penalty.doubt * candidate.doubt**2
+    penalty = replace(candidate.penalty, doubt=doubt)
+    return replace(candidate, descent=replace(candidate.descent, penalty=penalty))
 
 
 def _is_held_back(found: Candidate) -> bool:
     """Whether, by its own curvature, an undamped step would gain a standard error."""
     gradient, dispersion = found.gradient, found.descent.local.dispersion
     left = gradient @ found.inverse.solve(gradient)
-    return (
-        not found.is_exact and left > dispersion * len(gradient) / found.n_independent
-    )
+    error = dispersion * len(gradient) / found.n_independent
+    return not found.is_exact and bool(left > error)
 
 
 def _continued(
@@ -89,10 +92,9 @@ def _continued(
     arena, problem = candidate.arena, candidate.arena.problem
     settings, earlier = problem.settings, candidate.descent
     size, n_rows = len(earlier.parameters), objective.n_independent
-    doubt = candidate.doubt
-    # Where the kernels are the result, aim closer while passes are cheap. Where they are
-    # not, predictions need no more than a fixed share of the loss.
-    is_cheap = n_rows * candidate.network.width < _CHEAP_VALUES
+    # Where the kernels are the result, aim closer while passes are cheap. Where they
+    # are not, predictions need no more than a fixed share of the loss.
+    is_cheap, doubt = n_rows * candidate.network.width < _CHEAP_VALUES, candidate.doubt
     tol = settings.tolerance(size, n_rows) / _CLOSER ** (is_cheap * (1 - doubt))
     stopping = Stopping(
         arena.steps(min(n_steps, settings.max_iter - len(earlier.losses))),

@@ -13,7 +13,7 @@ from .arena import Arena, Candidate
 from .baseline import linear_models
 from .conclusion import Fit, concluded
 from .finish import finish, with_what_all_rows_show
-from .kernel_count import count_kernels, without_spare_kernels
+from .kernel_count import count_kernels, recounted, without_spare_kernels
 from .paper import fixed_step_descent
 from .problem import Problem, prepare
 from .search import search
@@ -47,9 +47,9 @@ def fit_rows(
 def _minimum(
     problem: Problem, earlier: Model | None
 ) -> tuple[Candidate, Candidate, int]:
-    """The choice on the subsample, its minimum on all rows, and the number of kernels."""
+    """The choice on the subsample, its minimum on all rows, and the kernel count."""
     chosen, starts = _searched(problem, earlier)
-    # A robust loss finds its width from a fit, and the search is repeated at that width.
+    # A robust loss finds its width from a fit, and then searches again at it.
     if (rescaled := _rescaled(chosen)) is not chosen:
         chosen, starts = _searched(rescaled.arena.problem, earlier, rescaled.network)
         chosen = _rescaled(chosen)
@@ -60,13 +60,13 @@ def _searched(
     problem: Problem, earlier: Model | None, *given: Network
 ) -> tuple[Candidate, Starts]:
     settings = problem.settings
-    arena = Arena(problem, problem.sample.first(settings.search_rows))
+    arena = Arena(problem, problem.sample.first(problem.n_search_rows))
     if settings.n_kernels == 0:
         return choose(linear_models(Arena(problem, problem.sample))), Starts(arena, 0)
     if settings.n_kernels is None:
         counted = count_kernels(arena)
-        starts = Starts(arena, counted.n_kernels)
-        return search(starts, [counted]), starts
+        best = recounted(search(Starts(arena, counted.n_kernels), [counted]))
+        return best, Starts(arena, best.network.n_kernels or counted.n_kernels)
     starts = Starts(arena, settings.n_kernels)
     networks = [n for n in (*given, *_given(arena, earlier)) if n.n_kernels]
     return without_spare_kernels(search(starts, networks)), starts
@@ -104,7 +104,7 @@ def _rescaled(candidate: Candidate) -> Candidate:
 
 def _by_fixed_steps(problem: Problem, earlier: Model | None) -> Fit:
     settings, pilot = problem.settings, None
-    arena = Arena(problem, problem.sample.first(settings.search_rows))
+    arena = Arena(problem, problem.sample.first(problem.n_search_rows))
     count, is_plain, terms = (
         settings.n_kernels,
         not settings.may_be_free,

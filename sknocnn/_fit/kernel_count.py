@@ -6,7 +6,7 @@ from .._optim.gauss_newton import IDENTIFIED
 from . import repair
 from .arena import BRIEF_STEPS, Arena, Candidate
 from .baseline import linear_models
-from .search import NOISELESS, as_plain, first_fits
+from .search import NOISELESS, as_plain, first_fits, lacks_nothing
 from .selection import choose, report
 from .settings import MOST_KERNELS
 from .starts import Starts
@@ -27,18 +27,43 @@ def count_kernels(arena: Arena) -> Network:
         if is_over or problem.monitor.has_stopped:
             break
 
-    # A spare kernel may only have been a way around a bad minimum of one fewer.
+    report(field, best := _with_fewer_kernels(best, field))
+    return best.network
+
+
+def recounted(best: Candidate) -> Candidate:
+    """Terms that came after the count, or a repair, may give further kernels a use."""
+    arena, network, last = best.arena, best.network, best
+    is_as_counted = set(network.kernel_terms) <= arena.problem.settings.first_terms
+    if not network.n_kernels or (is_as_counted and lacks_nothing(best)):
+        return best
+    field, rival = [best], min(model.held_out_loss for model in linear_models(arena))
+    for count in range(network.n_kernels + 1, MOST_KERNELS + 1):
+        is_over = count > best.network.n_kernels + _PATIENCE or repair.is_finished(best)
+        if is_over or arena.problem.monitor.has_stopped:
+            break
+        wider = grown(last.network, 1, arena.rows, arena.problem.generator(9, count))
+        fresh = Starts(arena, count).free(frozenset(wider.weights), arena.target)
+        last = choose([repair.oriented(arena.descend(n)) for n in (wider, fresh)])
+        field += [last := repair.repaired(last, rival), *as_plain(last)]
+        best = choose(field)
+    return best if best.network is network else _with_fewer_kernels(best, field)
+
+
+def _with_fewer_kernels(best: Candidate, field: list[Candidate]) -> Candidate:
+    """A spare kernel may only have been a way around a bad minimum of one fewer."""
+    arena = best.arena
     rival = min(model.held_out_loss for model in linear_models(arena))
-    while (count := best.network.n_kernels) > 1:
-        start = repair.narrowed(best, best.network, count - 1)
-        fewer = repair.oriented(arena.descend(start, start=field[count - 2].start))
-        fewer = min(fewer, field[count - 2], key=lambda candidate: candidate.noise)
-        field[count - 2] = fewer = repair.repaired(fewer, rival)
+    while known := [
+        c for c in field if c.network.n_kernels == best.network.n_kernels - 1
+    ]:
+        start = repair.narrowed(best, best.network, best.network.n_kernels - 1)
+        fewer = repair.oriented(arena.descend(start, start=known[0].start))
+        fewer = repair.repaired(min(fewer, *known, key=lambda c: c.noise), rival)
         if choose([best, fewer]) is best:
             break
         best = fewer
-    report(field, best)
-    return best.network
+    return best
 
 
 def without_spare_kernels(best: Candidate) -> Candidate:

@@ -23,6 +23,7 @@ _SAMPLE_VALUES = 6_000_000
 _AMPLE = 4
 _GAP_ROWS = 600, 3000  # To learn the moments from, without gaps and with them.
 _HELD_SAMPLES = 3
+_TELLING_ROWS = 30
 _ROWS_A_DIRECTION = 6
 NO_WEIGHT = (
     "All sample weights are zero, so there is nothing to fit. Give at least one row a "
@@ -38,6 +39,7 @@ class Problem:
     rows: Training  # With no wild row, and no gap.
     survey: Survey
     sample: Sample
+    n_search_rows: int
     n_moment_rows: int
     frame: Frame
     loss: Loss
@@ -89,6 +91,10 @@ def prepare(
     size = min(size, most_held_rows(settings))
 
     sample = draw_sample(rows, layout, survey, size, seed)
+    # A target that few rows carry, such as a rare class, needs more of them.
+    while not sample.is_whole and 2 * size < affordable and _is_sparse(sample, survey):
+        size = least = n_moment_rows = min(4 * size, affordable)
+        sample = draw_sample(rows, layout, survey, size, seed)
     if (tame := wild_row_filter(sample.block, layout, survey)) is not None:
         rows = rows.then(tame)
         survey = take_survey(rows, layout) or survey
@@ -113,5 +119,14 @@ def prepare(
     frame = measure_frame(
         measured.block._replace(weight=shares), layout, survey, n_supported
     )
-    found = rows, survey, sample, n_moment_rows, frame, loss, gaps, first.block.X
+    found = rows, survey, sample, least, n_moment_rows, frame, loss, gaps, first.block.X
     return Problem(settings, monitor, seed, *found)
+
+
+def _is_sparse(sample: Sample, survey: Survey) -> bool:
+    """Whether y varies, but with the variance of some output in few of these rows."""
+    is_varying = survey.y_high > survey.y_low
+    y = sample.block.y[:, is_varying] / (survey.y_high - survey.y_low)[is_varying]
+    squares = (y - np.median(y, axis=0)) ** 2
+    n_rows = squares.sum(axis=0) ** 2 / ((squares**2).sum(axis=0) + 1e-300)
+    return bool((n_rows < _TELLING_ROWS).any())

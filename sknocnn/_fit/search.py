@@ -44,7 +44,7 @@ def _wider_field(starts: Starts, field: list[Candidate]) -> list[Candidate]:
     arena, problem = starts.arena, starts.arena.problem
     linear = linear_models(arena)
     field = _repaired(field, min(model.held_out_loss for model in linear))
-    if _lacks_nothing(leader := choose([*linear, *field])):
+    if lacks_nothing(leader := choose([*linear, *field])):
         return [*linear, *field, *with_fewer_terms(leader)]
     if len(arena.sample) < len(problem.sample):  # More terms need more rows.
         arena = Arena(problem, problem.sample)
@@ -94,7 +94,7 @@ def _repaired(field: list[Candidate], linear_loss: float) -> list[Candidate]:
         # Free weights may only have had more luck, so they count for half in its rival.
         best_loss = min([linear_loss, *(c.held_out_loss for c in free)])
         plain = [repair.repaired(plain[0], (best_loss * linear_loss) ** 0.5)]
-        if _lacks_nothing(plain[0]):
+        if lacks_nothing(plain[0]):
             return plain + free[1:]
     if free and (better := repair.repaired(free[0], linear_loss)) is not free[0]:
         return [*plain, better, *as_plain(better), *free[1:]]
@@ -109,10 +109,10 @@ def _is_teacher(candidate: Candidate) -> bool:
     is_credible = candidate.is_exact or (
         candidate.noise > NOISELESS and turn(candidate.start, candidate.network) < 0.5
     )
-    return is_credible and _lacks_nothing(candidate)
+    return is_credible and lacks_nothing(candidate)
 
 
-def _lacks_nothing(candidate: Candidate) -> bool:
+def lacks_nothing(candidate: Candidate) -> bool:
     arena, network = candidate.arena, candidate.network
     if repair.is_finished(candidate):
         is_forced = candidate.degrees_of_freedom > 0.8 * candidate.n_independent

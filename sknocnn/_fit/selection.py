@@ -1,4 +1,4 @@
-"""Which model is better: the simplest whose held-out loss the best does not clearly beat."""
+"""The better model: the simplest whose held-out loss the best does not clearly beat."""
 
 from collections.abc import Sequence
 
@@ -35,7 +35,7 @@ def beats(richer: Candidate, simpler: Candidate) -> bool:
 
 
 def beats_on_all_rows(richer: Candidate, simpler: Candidate) -> bool:
-    """With many rows a parameter, a fit's held-out loss follows from its training loss."""
+    """With many rows a parameter, held-out loss follows from training loss."""
     local, n_rows = richer.descent.local, richer.n_independent
     noise = local.noise(richer.degrees_of_freedom, n_rows)
     optimism = noise * (richer.degrees_of_freedom - simpler.degrees_of_freedom) / n_rows

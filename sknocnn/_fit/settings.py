@@ -60,7 +60,7 @@ class Settings:
 
     @property
     def first_terms(self) -> frozenset[str]:
-        """Those of the first network with free weights. A bag has no natural pooling."""
+        """Of the first network with free weights. A bag has no natural pooling."""
         poolings = POOLINGS if self.layout.is_ragged else POOLINGS[:1]
         return self.required | (self.optional & set(poolings))
 

@@ -101,7 +101,7 @@ def _eased(doubt: float, best: Candidate) -> Candidate | None:
 
 
 def _with_peaks(throughout: bool, best: Candidate) -> Candidate | None:
-    """New kernels throughout, if those are far better from the start; or else for half."""
+    """New kernels throughout, if those start out far better; or else for half."""
     arena, network = best.arena, best.network
     if not _may_add("max", best) or (not throughout and "max" in network.weights):
         return None
@@ -147,7 +147,7 @@ def _with_slopes(
     linear: list[Candidate], starts: Starts, best: Candidate
 ) -> Candidate | None:
     """Kernels and slopes together, from whichever of the two did better alone."""
-    arena, settings = best.arena, best.arena.problem.settings
+    arena = best.arena
     if not _may_add("columns", best):
         return None
     terms = {*best.network.weights, *(name for name in LINEAR if _may_add(name, best))}

@@ -21,18 +21,16 @@ def best_ridge(
     )
     axes, variances = _principal_axes(design)
     # A fit that can all but interpolate must keep its leverages clear of 1.
-    least = 1e-4 * max(variances.min(initial=np.inf) / 10, 1)
-    alphas = ALPHAS[
-        ALPHAS > 0.99 * min(least, 1) * (2 * len(variances) > len(sample))
-    ]
+    least = np.clip(1e-5 * variances.min(initial=np.inf), 1e-4, 1)
+    is_wide = 2 * len(variances) > len(sample)
+    alphas = ALPHAS[np.searchsorted(ALPHAS, 0.99 * least) if is_wide else 0 :]
     kept = variances[:, None] / (variances[:, None] + alphas)
     leverages = (span**2).sum(axis=1, keepdims=True) + axes**2 @ kept
     slack = root * np.maximum(1 - leverages / sample.n_independent[:, None], 1e-12)
-    losses = sum(
-        sample.tempered_shares
-        @ ((y[:, None] - axes @ (kept.T * (y @ axes)).T) / slack) ** 2
-        for y in values.T
-    )
+    losses = np.zeros(len(alphas))
+    for y in values.T:
+        errors = (y[:, None] - axes @ (kept.T * (y @ axes)).T) / slack
+        losses += sample.tempered_shares @ errors**2
     best = len(alphas) - 1 - np.argmin(losses[::-1])
     return float(alphas[best]), float(np.clip(losses[best], 1e-30, 1))
 

@@ -20,7 +20,7 @@ _VALUES_AT_ONCE = 4_000_000
 def with_peak_kernels(
     network: Network, kept: Array, target: Target, rng: np.random.Generator
 ) -> Network:
-    """Keep the kernels at `kept`, and replace the rest by those whose peaks fit best."""
+    """Keep the kernels at `kept`; replace the rest by those whose peaks fit best."""
     spread = _SPREAD_BESIDE_OTHERS if len(kept) else _SPREAD_ALONE
     probes = spread * _probes(network, target.rows.chunks[0].batch, rng)
 
@@ -34,7 +34,7 @@ def with_peak_kernels(
     if len(kept):
         values = values - target.rows.stack(network.take(kept).shares).sum(axis=1)
     lines = target.centred(np.hstack([features, values]))
-    gram, size, picked = lines.T @ lines, len(probes), []
+    gram, size, picked = lines.T @ lines, len(probes), list[int]()
     least = _RIDGE * gram.diagonal()[:size].mean() + 1e-300
     for _ in range(network.n_kernels - len(kept)):
         norms = gram.diagonal()[:size] + least
@@ -52,7 +52,7 @@ def with_peak_kernels(
 
 
 def _probes(network: Network, batch: Batch, rng: np.random.Generator) -> Array:
-    """Own, principal, smooth and random directions, of both signs, centred on the peaks."""
+    """Own, principal, smooth and random directions, of both signs; peaks centred."""
     frame = network.frame
     random = random_kernels(frame, _PROBES + network.n_kernels, rng)
     # Weights that are random in the user's own coordinates favour the main axes.

@@ -23,6 +23,7 @@ _LINEAR_DAMPING = 1e-4  # The loss is all but quadratic in the slopes and the in
 _STEPS_AN_UPDATE = 3
 _UPDATES_TO_SETTLE = 12  # From then on they shrink, so that the penalty cannot cycle.
 _STEADY = 0.05  # In the mean square change of the strengths' logarithms.
+_NEAR = 0.01
 _CREEP_STEPS = 12
 _TEN_DIGITS = (
     1e-20  # A dispersion that is not worth creeping beyond, identified or not.
@@ -144,7 +145,9 @@ def _descend(
         # The next promise should shrink by as much as this one did.
         is_last = step.promise**2 < enough * max(last_promise, step.promise)
         is_reliable = abs(accuracy - 1) < 0.25 and not is_damped
-        is_short = step.promise < 0.005 * state.local.dispersion
+        # Along a symmetry, a step can be long though it promises little.
+        is_near = np.linalg.norm(step.vector) < _NEAR * np.linalg.norm(state.parameters)
+        is_short = is_near and step.promise < 0.005 * state.local.dispersion
         if stopping.extrapolate and is_last and is_reliable and is_short and has_steps:
             state = _moved(state, step.vector, state.local.shifted(step.vector))
             has_stopped = bool(observe and observe(state.parameters, state.local.loss))

@@ -55,7 +55,8 @@ class HeldRows(Source):
     dtype: Any
 
     def reduce(self, function: Callable[[Chunk], T], width: int = 0) -> T:
-        return map_reduce(function, self.chunks, add)
+        combine: Any = add
+        return map_reduce(function, self.chunks, combine)
 
     @cached_property
     def y(self) -> Array:

@@ -1,1 +1,1 @@
-"""Learning from batches, in memory that does not grow. Start reading at `batches.py`."""
+"""Learning from batches, in memory that does not grow. Start at `batches.py`."""
