@@ -19,6 +19,7 @@ from .selection import beats_on_all_rows
 from .starts import Starts
 
 _CLOSER = 20
+_TYPICAL_LOG_LOSS = 0.3
 _CHEAP_VALUES = 4_000_000
 _SAMPLED_STEPS = 12
 _PROBES = 12
@@ -96,9 +97,13 @@ def _continued(
     # are not, predictions need no more than a fixed share of the loss.
     is_cheap, doubt = n_rows * candidate.network.width < _CHEAP_VALUES, candidate.doubt
     tol = settings.tolerance(size, n_rows) / _CLOSER ** (is_cheap * (1 - doubt))
+    if (
+        not problem.loss.has_dispersion
+    ):  # Near separation, a share of the loss is nothing.
+        doubt *= max(1, _TYPICAL_LOG_LOSS / (earlier.local.loss + 1e-3))
     stopping = Stopping(
         arena.steps(min(n_steps, settings.max_iter - len(earlier.losses))),
-        max(tol, settings.tol * doubt**2 / 2),
+        max(tol, settings.tol * doubt * candidate.doubt / 2),
         settings.tol * doubt,
         NEGLIGIBLE,
         extrapolate=not arena.sample.is_whole,

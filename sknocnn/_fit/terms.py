@@ -75,7 +75,11 @@ def _trial(
     found = best.arena.descend(network, penalty, n_steps, best.start, is_rough=True)
     if not found.descent.converged and found.noise < best.noise / 4:
         found = found.continued()
-    return repair.oriented(found)
+    # An odd activation's sign matters only to a peak. A peak that was added to a sum
+    # has tried both.
+    is_added = "max" not in best.arena.problem.settings.first_terms
+    is_moot = is_added and found.network.activation.is_odd and found.doubt > 0.9
+    return found if is_moot else repair.oriented(found)
 
 
 def _may_add(name: str, best: Candidate) -> bool:
