@@ -69,11 +69,13 @@ def _trial(
     network: Network,
     penalty: Penalty | None = None,
     n_steps: int = _TRIAL_STEPS,
+    rival: Candidate | None = None,
 ) -> Candidate:
     """Without a `penalty` it starts anew, as cautious as that of `best`."""
     penalty = penalty or replace(best.arena.penalty(network), doubt=best.penalty.doubt)
     found = best.arena.descend(network, penalty, n_steps, best.start, is_rough=True)
-    if not found.descent.converged and found.noise < best.noise / 4:
+    is_promising = found.noise < min(best.noise, (rival or best).noise) / 4
+    if is_promising and not found.descent.converged:
         found = found.continued()
     # An odd activation's sign matters only to a peak. A peak that was added to a sum
     # has tried both.
@@ -165,6 +167,8 @@ def _with_slopes(
         }
     network, penalty = best.network.with_terms(terms), best.penalty
     if share > 1:
+        # The finest positions have only been standing in for the slopes.
+        terms -= {"detail"} - arena.problem.settings.required
         fresh = starts.free(frozenset(terms), working_target(arena.rows, ridge.network))
         fresh = fresh.scaled(_FIRST_SHARE)
         network = replace(fresh, weights=fresh.weights | ridge.network.weights)
@@ -173,13 +177,13 @@ def _with_slopes(
         )
     if penalty.is_adaptive:
         penalty = replace(penalty, precisions=precisions | penalty.precisions)
-    if share <= 1 and arena.is_dear(network):
-        # The kernels are in place, so useful slopes show at once.
-        first = arena.descend(network, penalty, _FIRST_STEPS, best.start, is_rough=True)
-        if not first.held_out_loss < best.held_out_loss:
+    if arena.is_dear(network):  # One of the two is in place, so a gain shows soon.
+        n_steps = _FIRST_STEPS * (1 + (share > 1))
+        first = arena.descend(network, penalty, n_steps, best.start, is_rough=True)
+        if not first.held_out_loss < min(best.held_out_loss, ridge.held_out_loss):
             return first
         network, penalty = first.network, first.penalty
-    return _trial(best, network, penalty)
+    return _trial(best, network, penalty, rival=ridge)
 
 
 def _repaired(
@@ -196,7 +200,10 @@ def _without(group: tuple[str, ...], best: Candidate) -> Candidate | None:
     is_sound = terms & set(POOLINGS) and ("sum" in terms or not terms & set(POSITIONS))
     if terms == held or not is_sound:
         return None
-    start = repair.narrowed(best, best.network.with_terms(terms))
+    fewer = best.network.with_terms(terms)
+    if arena.is_dear(fewer) and best.doubt > 0.9:  # It would only tidy a flexible fit.
+        return None
+    start = repair.narrowed(best, fewer)
     if not arena.mean_loss(start) < 1.5 * best.held_out_loss + 1e-3:
         return None
     return _trial(best, start, best.penalty, BRIEF_STEPS)
