@@ -8,7 +8,7 @@ demo: .venv/with-plot
 	$(BIN)/python -m sknocnn._demo
 
 test: .venv/with-test
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n auto
 
 test-oldest: $(OLDEST)/ready
 	$(OLDEST)/bin/python -m pytest -q $(TESTS)

@@ -16,7 +16,7 @@ from .threads import map_reduce
 
 T = TypeVar("T")
 
-_BLOCK_ELEMENTS = 200_000  # Keeps a block and its temporaries in cache.
+_BLOCK_ELEMENTS = 600_000  # Within the cache, yet long enough between turns at the GIL.
 _BLOCKS_A_TASK = 4
 NO_ROWS = "X has 0 samples, while a minimum of 1 is required."
 
@@ -166,7 +166,7 @@ def _block_size(count: int, own_width: int, width: int) -> int:
     """How many of `count` rows, or steps, make a block."""
     width = max(width, own_width, 1)
     # A Gram matrix needs a few hundred rows to be worth its accumulation.
-    most = max(_BLOCK_ELEMENTS // width, min(400, 16 * _BLOCK_ELEMENTS // width), 1)
+    most = max(_BLOCK_ELEMENTS // width, min(400, 5 * _BLOCK_ELEMENTS // width), 1)
     n_blocks = -(-count // most)
     if n_blocks <= 1:
         return most
