@@ -42,7 +42,7 @@ def frames_of(*lengths):
 
 def test_arrays_keep_their_axes_and_are_not_copied(tmp_path):
     series = np.random.default_rng(0).standard_normal((20_000, 3))
-    mapped = np.lib.format.open_memmap(tmp_path / "X.npy", "w+", "f4", (9000, 4, 5, 2))
+    mapped = np.lib.format.open_memmap(tmp_path / "X.npy", "w+", "f4", (30000, 4, 5, 2))
     for X in (sliding_window_view(series, 24, axis=0).swapaxes(1, 2), mapped):
         model = Reader()
         rows = model.read(X)
@@ -91,7 +91,7 @@ def test_equally_long_nested_lists_are_bags_after_bags():
 def test_bags_are_cut_by_their_steps():
     lengths = [2] * 3000 + [5000] + [3] * 3000
     rows = Reader().read(bags_of(*lengths))
-    blocks = blocks_of(rows, width=100)
+    blocks = blocks_of(rows, width=300)
     steps = [sum(map(len, block.X)) for block in blocks]
     assert len(steps) <= 12
     assert min(steps) > 0

@@ -90,6 +90,23 @@ def test_every_kind_of_format_1_model(name):
         assert before < model.partial_fit(X, y).score(X, y) < 1
 
 
+FORMAT_2 = pickle.loads(gzip.decompress((STORED / "format_2.pkl.gz").read_bytes()))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("name", FORMAT_2)
+def test_format_2_opens_whole(name):
+    """Each is a pickle, new rows with their targets, and what its methods then gave."""
+    stored, X, y, results = FORMAT_2[name]
+    model = pickle.loads(stored)
+    for method, expected in results.items():
+        assert_allclose(getattr(model, method)(X), expected, rtol=1e-6, atol=1e-8)
+    assert model.feature_importances_.sum() == pytest.approx(1)
+    before = model.transform(X)
+    assert model.partial_fit(X, y).score(X, y) > 0.5
+    assert (model.transform(X) != before).any()
+
+
 def test_later_format_is_refused():
     model = regressor(2, 3).fit(*demand(100))
     model._state["format"] += 1
