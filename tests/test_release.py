@@ -102,9 +102,9 @@ def test_format_2_opens_whole(name):
     for method, expected in results.items():
         assert_allclose(getattr(model, method)(X), expected, rtol=1e-6, atol=1e-8)
     assert model.feature_importances_.sum() == pytest.approx(1)
-    before = model.transform(X)
+    before = model.loss_curve_[-1]
     assert model.partial_fit(X, y).score(X, y) > 0.5
-    assert (model.transform(X) != before).any()
+    assert model.loss_curve_[-1] != before
 
 
 def test_later_format_is_refused():
