@@ -43,6 +43,11 @@ def test_a_slice_of_the_ordinary_benchmark(suite, count):
         assert np.mean([result.coverage for result in results]) > 0.9
 
 
+def test_kernels_that_all_but_interpolate_are_not_believed():
+    """The plain network has 516 parameters here, for 541 rows."""
+    assert trial("regression", 100_132).gain > -0.05
+
+
 @pytest.mark.parametrize("unit", [1, 100, 1e-12])
 @pytest.mark.parametrize("seed", range(2))
 def test_linear_target_in_any_unit(unit, seed):

@@ -30,6 +30,7 @@ SEARCH_STEPS, BRIEF_STEPS = 60, 12
 _AMPLE = 3  # Rows a parameter, past which a rough descent is held to less.
 _SEARCH_TOL = 1e-3
 _VALLEY = 4
+_FORCED = 0.75
 _OPTIMISM = 0.4  # The further influence of a row on a flexible fit, through its tuning.
 _WORK_A_DESCENT = 2.0
 _PRODUCT_FLOPS = 150  # Of a matrix-free step, for each parameter and patch.
@@ -262,7 +263,11 @@ class Candidate:
     def held_out(self) -> HeldOut:
         rows, sample = self.arena.rows, self.arena.sample
         n_lines = self.n_independent * self.network.n_outputs
-        is_forced = self.network.n_kernels and self.degrees_of_freedom > n_lines - 1
+        # So near interpolation, a search fits any y. Only an exact fit tells.
+        nonlinear = self.determined[self.penalty.is_nonlinear].sum()
+        is_forced = (nonlinear > _FORCED * n_lines and not self.is_exact) or (
+            self.network.n_kernels and self.degrees_of_freedom > n_lines - 1
+        )
         if is_forced or not self.degrees_of_freedom:  # It has shown nothing.
             raw, zeros = 0 * self.arena.target.values, np.zeros(len(sample))
             return HeldOut(raw, zeros + 1e100, zeros)

@@ -54,15 +54,17 @@ def _with_fewer_kernels(best: Candidate, field: list[Candidate]) -> Candidate:
     """A spare kernel may only have been a way around a bad minimum of one fewer."""
     arena = best.arena
     rival = min(model.held_out_loss for model in linear_models(arena))
-    while known := [
-        c for c in field if c.network.n_kernels == best.network.n_kernels - 1
-    ]:
-        start = repair.narrowed(best, best.network, best.network.n_kernels - 1)
-        fewer = repair.oriented(arena.descend(start, start=known[0].start))
-        fewer = repair.repaired(min(fewer, *known, key=lambda c: c.noise), rival)
-        if choose([best, fewer]) is best:
+    last = best
+    for count in reversed(range(1, best.network.n_kernels)):
+        known = [c for c in field if c.network.n_kernels == count]
+        # Identified kernels are all needed. Others may hide a smaller network still.
+        patience = _PATIENCE if best.identification < IDENTIFIED else 1
+        if not known or count < best.network.n_kernels - patience:
             break
-        best = fewer
+        start = repair.narrowed(last, last.network, count)
+        last = repair.oriented(arena.descend(start, start=known[0].start))
+        last = repair.repaired(min(last, *known, key=lambda c: c.noise), rival)
+        best = choose([best, last])
     return best
 
 
