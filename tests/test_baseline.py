@@ -43,9 +43,10 @@ def test_a_slice_of_the_ordinary_benchmark(suite, count):
         assert np.mean([result.coverage for result in results]) > 0.9
 
 
-def test_kernels_that_all_but_interpolate_are_not_believed():
-    """The plain network has 516 parameters here, for 541 rows."""
-    assert trial("regression", 100_132).gain > -0.05
+@pytest.mark.parametrize("seed", [100_132, 200_020])
+def test_kernels_that_all_but_interpolate_are_not_believed(seed):
+    """The plain network has nearly as many parameters here as there are rows."""
+    assert trial("regression", seed).gain > -0.05
 
 
 @pytest.mark.parametrize("unit", [1, 100, 1e-12])

@@ -272,7 +272,11 @@ class Candidate:
             raw, zeros = 0 * self.arena.target.values, np.zeros(len(sample))
             return HeldOut(raw, zeros + 1e100, zeros)
         spare = max(1 - self.degrees_of_freedom / n_lines, 0.1)
-        optimism = 1 + _OPTIMISM * self._adaptivity / spare
+        # Kernels that the ridge hardly restrains are the best of very many minima.
+        looseness = (
+            1 if self.network.is_plain else self.identification * (nonlinear > 0)
+        )
+        optimism = 1 + _OPTIMISM * self._adaptivity / spare ** (1 + looseness)
         return estimate_held_out(
             self.network,
             self.inverse,
