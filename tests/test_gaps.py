@@ -146,3 +146,15 @@ def test_masked_cells_are_missing():
     X, y = demand()
     model, masked = regressor(0).fit(X, y), np.ma.masked_greater(X, 2)
     assert_array_equal(model.predict(masked), model.predict(masked.filled(np.nan)))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_constant_column_with_gaps_says_nothing_of_the_others(dtype):
+    rng = np.random.default_rng(0)
+    X = (rng.standard_normal((300, 1)) + rng.standard_normal((300, 6))).astype(dtype)
+    y = X[:, 1:].sum(axis=1)
+    X[:, 0] = 20.1 + (rng.random(300) < 0.5) * (dtype == np.float32) * 2e-6
+    X[rng.random(X.shape) < 0.1] = np.nan
+    model = regressor(0).fit(X, y)
+    before, X[:, 0] = model.predict(X), 25
+    assert_allclose(model.predict(X), before, atol=1e-6)

@@ -88,7 +88,7 @@ def test_standard_errors_are_those_of_least_squares():
     # Intervals take their noise from held-out errors, which is all but the same.
     ratios = model.predict(X, return_std=True)[1] / np.sqrt(variance)
     assert_allclose(ratios, ratios[0], rtol=1e-5)
-    assert ratios[0] == pytest.approx(1, abs=0.005)
+    assert ratios[0] == pytest.approx((1 + 12 / 500) ** 0.5, abs=0.005)
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)

@@ -142,7 +142,8 @@ def _typical(lines: Array, is_gap: Array, layout: Layout) -> Array:
     """A first guess: the column's mean, or for a blank column the row's like cells."""
     kinds = np.resize(layout.kinds, lines.shape[1])
     known, seen = np.where(is_gap, 0, lines), 1.0 * ~is_gap
-    means = known.sum(axis=0) / seen.sum(axis=0)
+    origin = np.fmax.reduce(lines)  # About this, a constant's mean is exact.
+    means = origin + np.nansum(lines - origin, axis=0) / seen.sum(axis=0)
     totals, counts = (by_kind(np.add, values, kinds) for values in (known, seen))
     overall = totals.sum(axis=0) / np.maximum(counts.sum(axis=0), 1)
     alike = np.where(counts > 0, totals / np.maximum(counts, 1), overall)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._typing import Array
+from .survey import varies
 
 _MOST_FACTORS = 48
 # With fewer, the factors would be noise, and would give lines away.
@@ -59,6 +60,8 @@ def summarise(lines: Array, shares: Array, n_lines: float | None = None) -> Gaus
     """`shares` are weights that sum to 1. The lines may stand for `n_lines` others."""
     # About a value that the data take, a constant has exactly no variance.
     deviations = np.subtract(lines, lines[0], dtype=float)
+    # Nor has rounding, or any later value would seem to tell of the other columns.
+    deviations *= varies(lines.min(axis=0), lines.max(axis=0))
     shift = shares @ deviations
     deviations -= shift
     deviations *= np.sqrt(shares)[:, None]

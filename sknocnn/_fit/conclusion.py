@@ -18,6 +18,8 @@ from ..metrics import match_kernels
 from .arena import Candidate
 from .finish import precision
 
+_FEW_ROWS = 12  # With so few the noise is itself in doubt, and is taken to be double.
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -89,7 +91,10 @@ def _noise_ratio(chosen: Candidate, model: Model) -> float:
     if problem.survey.has_gaps:
         layout, X = problem.frame.layout, problem.unfilled[:300]
         _, variances = over_gaps(model.formula.raw, layout, lambda: problem.gaps, X)
-        noise = max(noise - variances.mean() / problem.loss.scale**2, noise / 4)
+        # The parameters still bear the gaps' error, by their share of the rows.
+        spare = max(1 - model.degrees_of_freedom / model.n_independent, 0)
+        noise = max(noise - spare * variances.mean() / problem.loss.scale**2, noise / 4)
+    noise *= 1 + _FEW_ROWS / chosen.n_independent
     trained = chosen.descent.local.noise(
         chosen.degrees_of_freedom, chosen.n_independent
     )
