@@ -10,6 +10,7 @@ from reference import least_squares_from
 from sklearn.linear_model import RidgeCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 
 from sknocnn.metrics import recovery_error
 
@@ -109,7 +110,8 @@ def test_few_distinct_rows_repeated_and_sorted():
 def test_one_patch_of_a_thousand_features():
     X, y, coef = planted(6000, "tanh", k=1000, r=1, t=1)
     tracemalloc.start()
-    model = regressor(1, 1000, "tanh").fit(X, y)
+    with threadpool_limits(1):  # Each further thread holds its own block and sums.
+        model = regressor(1, 1000, "tanh").fit(X, y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert recovery_error(coef, model.coef_) < 1e-9
