@@ -212,15 +212,17 @@ class Candidate:
         return self.descent.penalty
 
     @property
+    def _ridge(self) -> Array:
+        return self.penalty.strengths / self.n_independent
+
+    @property
     def gradient(self) -> Array:
         """Of the penalised loss."""
-        ridge = self.penalty.strengths / self.n_independent
-        return self.descent.local.gradient + ridge * self.descent.parameters
+        return self.descent.local.gradient + self._ridge * self.descent.parameters
 
     @cached_property
     def inverse(self) -> Inverse:
-        ridge = self.penalty.strengths / self.n_independent
-        return self.descent.local.curvature.inverse(ridge)
+        return self.descent.local.curvature.inverse(self._ridge)
 
     @cached_property
     def determined(self) -> Array:

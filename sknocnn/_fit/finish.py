@@ -46,11 +46,12 @@ def _on_all_rows(candidate: Candidate) -> Candidate:
     arena, network = candidate.arena, candidate.network
     problem, dtype, candidate = arena.problem, precision(candidate), _eased(candidate)
     problem.monitor.begin("all rows")
-    if candidate.is_exact:  # More rows would teach nothing: polish on a few first.
+    if candidate.is_exact or arena.sample.is_whole:
         few = arena.rows_in(dtype)
-        candidate = _continued(candidate, MeanLoss(network, few))
-    if arena.sample.is_whole:
-        return _continued(candidate, MeanLoss(network, arena.rows_in(dtype)))
+        if candidate.is_exact:  # More rows would teach nothing: polish on a few first.
+            candidate = _continued(candidate, MeanLoss(network, few))
+        if arena.sample.is_whole:
+            return _continued(candidate, MeanLoss(network, few))
 
     rows, sampled = problem.all_rows(dtype), MeanLoss(network, arena.rows)
     anchor, held = candidate.descent.parameters, candidate.descent.local.curvature
