@@ -9,6 +9,18 @@ rows. The baselines get standardised data:
     gaps             the same with NaN in X; the baseline fills in column means
     bags             lists of unequal length; the baseline reads sum, mean and length
     classification   minus the log loss, against LogisticRegressionCV
+
+The other suites hold rows as they are really collected. They mix losses, so the score
+is the share of deviance explained, the baseline is the linear model for the loss, and
+intervals are at 90%:
+
+    series           overlapping windows, with noise that neighbours share
+    replicates       several scans of each specimen, or rows made as by SMOTE
+    groups           subjects with levels of their own, passed as `groups`
+    weights          balanced classes, frequency tables, populations, weights by X or y
+    few_labels       16 to 60 rows of classes
+    rare_events      4 to 30 events, as flags or counts
+    sorted_rows      independent rows, sorted by y, a column or the row's mean
 """
 
 import argparse
@@ -16,20 +28,46 @@ import sys
 import time
 import warnings
 from dataclasses import dataclass
+from types import ModuleType
+from typing import NamedTuple
 
+import collected_problems
 import numpy as np
+import ordinary_problems
 from joblib import Parallel, delayed
-from ordinary_problems import SUITES, Shape, draw, shape_of
+from ordinary_problems import Shape
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegressionCV, RidgeCV
-from sklearn.metrics import log_loss, root_mean_squared_error
+from sklearn.linear_model import LogisticRegressionCV, PoissonRegressor, RidgeCV
+from sklearn.metrics import (
+    d2_log_loss_score,
+    d2_tweedie_score,
+    log_loss,
+    root_mean_squared_error,
+)
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import sknocnn
 
-CHOICES = ("architecture_", "linear_", "pooling_")
+CHOICES = ("architecture_", "linear_", "pooling_", "n_effective_")
+
+
+class Suite(NamedTuple):
+    source: ModuleType
+    level: float  # of the intervals
+    margins: tuple[float, float]  # below the baseline, at which problems are counted
+
+
+SUITES = {
+    **dict.fromkeys(
+        ordinary_problems.SUITES, Suite(ordinary_problems, 0.95, (0.05, 0.2))
+    ),
+    **dict.fromkeys(
+        collected_problems.SUITES, Suite(collected_problems, 0.9, (0.1, 0.3))
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -43,7 +81,7 @@ class Result:
     baseline: float
     seconds: float
     baseline_seconds: float
-    coverage: float  # of 95% intervals; NaN for the classifier
+    coverage: float  # of the intervals; NaN for the classifier
     std_ratio: float  # median return_std over the true RMSE; NaN for the classifier
     choices: dict
 
@@ -68,68 +106,92 @@ def pooled(bags):
     return np.array([[*bag.sum(axis=0), *bag.mean(axis=0), len(bag)] for bag in bags])
 
 
-def baseline_for(suite, y):
-    if suite == "classification":
-        model = LogisticRegressionCV(
+def shape_of(suite, seed):
+    return SUITES[suite].source.shape_of(suite, seed)
+
+
+def linear_peer(loss, y):
+    if loss == "log_loss":
+        return LogisticRegressionCV(
             l1_ratios=(0,),
             cv=min(5, np.bincount(y).min()),
             scoring="neg_log_loss",
             max_iter=1000,
             use_legacy_attributes=False,
         )
-    else:
-        model = RidgeCV(np.logspace(-4, 5, 28))
+    if loss == "poisson":
+        return GridSearchCV(
+            PoissonRegressor(solver="newton-cholesky"),
+            {"alpha": y.mean() * np.logspace(-3, 3, 7)},
+            scoring="neg_mean_poisson_deviance",
+        )
+    return RidgeCV(np.logspace(-4, 5, 28))
+
+
+def fitted_baseline(suite, problem):
+    X, y, weight = problem.X, problem.y, problem.weight
+    if problem.detail == "frequencies":  # Its folds need the people, not the table.
+        people = np.random.default_rng(0).permutation(np.arange(len(y)).repeat(weight))
+        X, y, weight = X[people], y[people], None
     first = {
         "gaps": SimpleImputer(keep_empty_features=True),
         "bags": FunctionTransformer(pooled),
     }
-    return make_pipeline(first.get(suite), StandardScaler(), model)
+    model = make_pipeline(
+        first.get(suite), StandardScaler(), linear_peer(problem.loss, y)
+    )
+    options = {}
+    if weight is not None:
+        options[f"{model.steps[-1][0]}__sample_weight"] = weight / weight.mean()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        return model.fit(X, y, **options)
 
 
-def timed_fit(model, problem):
+def fitted_model(problem):
+    options = {"kernel_size": problem.kernel_size, "random_state": 0}
+    if problem.loss == "log_loss":
+        model = sknocnn.NonOverlappingCNNClassifier(**options)
+    else:
+        model = sknocnn.NonOverlappingCNNRegressor(**options, loss=problem.loss)
+    groups = {} if problem.groups is None else {"groups": problem.groups}
+    return model.fit(problem.X, problem.y, problem.weight, **groups)
+
+
+def timed(function, *arguments):
     start = time.perf_counter()
-    model.fit(problem.X, problem.y)
-    return time.perf_counter() - start
+    return function(*arguments), time.perf_counter() - start
 
 
 def score(suite, model, problem):
+    X, y, weight = problem.X_test, problem.y_test, problem.weight_test
+    if problem.loss != "log_loss":
+        power = int(problem.loss == "poisson")
+        return d2_tweedie_score(y, model.predict(X), sample_weight=weight, power=power)
+    chances, labels = model.predict_proba(X), model.classes_
     if suite == "classification":
-        probabilities = model.predict_proba(problem.X_test)
-        return -log_loss(problem.y_test, probabilities, labels=model.classes_)
-    return model.score(problem.X_test, problem.y_test)
+        return -log_loss(y, chances, labels=labels)
+    return d2_log_loss_score(y, chances, sample_weight=weight, labels=labels)
 
 
-def calibration(model, X, y):
-    """The coverage of 95% intervals, and the median std over the true error."""
+def calibration(model, problem, level):
+    """The coverage of the intervals, and the median std over the true error."""
+    if problem.loss == "log_loss":
+        return np.nan, np.nan
+    X, y, weight = problem.X_test, problem.y_test, problem.weight_test
     mean, std = model.predict(X, return_std=True)
-    if hasattr(model, "predict_interval"):
-        low, high = model.predict_interval(X).T
-    else:  # so that version 0.1 can be measured too
-        low, high = mean - 1.96 * std, mean + 1.96 * std
-    coverage = np.mean((low <= y) & (y <= high))
-    return coverage, np.median(std) / root_mean_squared_error(y, mean)
+    low, high = model.predict_interval(X, level).T
+    coverage = np.average((low <= y) & (y <= high), weights=weight)
+    error = root_mean_squared_error(y, mean, sample_weight=weight)
+    return coverage, np.median(std) / error
 
 
 def trial(suite, seed):
     """Fit sknocnn and the baseline to one problem, and score both."""
-    problem = draw(suite, seed)
-    classifies = suite == "classification"
-    estimator = (
-        sknocnn.NonOverlappingCNNClassifier
-        if classifies
-        else sknocnn.NonOverlappingCNNRegressor
-    )
-    ours = estimator(kernel_size=problem.kernel_size, random_state=0)
-    seconds = timed_fit(ours, problem)
-    coverage, std_ratio = (
-        (np.nan, np.nan)
-        if classifies
-        else calibration(ours, problem.X_test, problem.y_test)
-    )
-    baseline = baseline_for(suite, problem.y)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        baseline_seconds = timed_fit(baseline, problem)
+    problem = SUITES[suite].source.draw(suite, seed)
+    ours, seconds = timed(fitted_model, problem)
+    baseline, baseline_seconds = timed(fitted_baseline, suite, problem)
+    coverage, std_ratio = calibration(ours, problem, SUITES[suite].level)
     return Result(
         seed=seed,
         shape=problem.shape,
@@ -168,17 +230,19 @@ def print_share(label, seeds, total):
 
 def report(suite, results):
     seeds, gains = field(results, "seed"), field(results, "gain")
-    unit = "nats" if suite == "classification" else "R²"
-    for margin in (0.05, 0.2):
+    margins = SUITES[suite].margins
+    for margin in margins:
         worse = seeds[gains < -margin]
-        print_share(f"over {margin} {unit} below the baseline", worse, len(seeds))
+        print_share(f"over {margin} below the baseline", worse, len(seeds))
     print(f"  gain: mean {gains.mean():+.3f}, median {np.median(gains):+.3f}")
-    if suite != "classification":
-        coverage, ratios = field(results, "coverage"), field(results, "std_ratio")
-        # Negated, so that a NaN counts as a fault.
-        print_share("median std over 3× the RMSE", seeds[~(ratios <= 3)], len(seeds))
-        print_share("95% intervals cover under 80%", seeds[coverage < 0.8], len(seeds))
-        print(f"  mean coverage {coverage.mean():.1%}")
+    if curved := [r for r in results if not r.target.startswith(("linear", "empty"))]:
+        print(f"  mean gain if the truth is curved {field(curved, 'gain').mean():+.3f}")
+    if bounded := [r for r in results if not np.isnan(r.coverage)]:
+        own, coverage = field(bounded, "seed"), field(bounded, "coverage")
+        is_wide = ~(field(bounded, "std_ratio") <= 3)  # A NaN counts as a fault.
+        print_share("median std over 3× the RMSE", own[is_wide], len(own))
+        print_share("intervals cover under 80%", own[coverage < 0.8], len(own))
+        print(f"  {SUITES[suite].level:.0%} intervals cover {coverage.mean():.1%}")
     ours, theirs = field(results, "seconds"), field(results, "baseline_seconds")
     print(
         f"  fit time: median {np.median(ours):.2f} s, total {ours.sum():.0f} s; "
@@ -186,14 +250,16 @@ def report(suite, results):
         f"{ours.sum() / theirs.sum():.1f}× in total"
     )
     for kind in ("target", "features"):
-        print(f"\n  {kind:18} count   ours baseline    gain   worst  >0.05  >0.2")
+        limits = "".join(f"{f'>{margin}':>7}" for margin in margins)
+        print(f"\n  {kind:18} count   ours baseline    gain   worst{limits}")
         for name in np.unique(field(results, kind)):
             group = [result for result in results if getattr(result, kind) == name]
             gains = field(group, "gain")
             print(
                 f"  {name:18} {len(group):5} {field(group, 'score').mean():6.3f} "
                 f"{field(group, 'baseline').mean():8.3f} {gains.mean():+7.3f} "
-                f"{gains.min():+7.3f} {sum(gains < -0.05):6} {sum(gains < -0.2):5}"
+                f"{gains.min():+7.3f}"
+                + "".join(f"{sum(gains < -margin):7}" for margin in margins)
             )
 
 

@@ -37,6 +37,10 @@ class Problem:
     features: str
     target: str
     detail: str  # the noise, gaps, pooling or classes, in words
+    loss: str = "squared_error"  # "log_loss" means the classifier
+    weight: np.ndarray | None = None
+    weight_test: np.ndarray | None = None
+    groups: np.ndarray | None = None
 
 
 def log_uniform(rng, low, high, size=None):
@@ -366,4 +370,5 @@ def draw(suite, seed):
         features=features,
         target=target,
         detail=", ".join(details),
+        loss="log_loss" if suite == "classification" else "squared_error",
     )
