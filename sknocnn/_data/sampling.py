@@ -34,7 +34,7 @@ class Sample:
     # Where more than the odd X occurs with several y, the data are discrete, and
     # repeats are separate observations. Else they may be mere copies, and count as
     # one when a model is tuned or judged.
-    n_independent: Array
+    n_effective: Array
     is_whole: bool  # Whether these are all the rows.
 
     def __len__(self) -> int:
@@ -46,13 +46,13 @@ class Sample:
             return self
         part = slice(size)
         return Sample(
-            self.block.take(part), self.repeats[part], self.n_independent[part], False
+            self.block.take(part), self.repeats[part], self.n_effective[part], False
         )
 
     @property
     def independence(self) -> float:
         """The share of the observations that are not copies."""
-        return float(self.n_independent.sum() / self.repeats.sum())
+        return float(self.n_effective.sum() / self.repeats.sum())
 
     @cached_property
     def shares(self) -> Array:
@@ -62,9 +62,9 @@ class Sample:
     @cached_property
     def tempered_shares(self) -> Array:
         """The weights with the heaviest tenth cut down, so that no few rows decide."""
-        each = self.shares / self.n_independent
+        each = self.shares / self.n_effective
         most = np.quantile(each, _TEMPERED_SHARE) if np.ptp(each) else each[0]
-        tempered = np.minimum(each, most) * self.n_independent
+        tempered = np.minimum(each, most) * self.n_effective
         return tempered / tempered.sum()
 
 
@@ -112,11 +112,11 @@ def draw_sample(
         survey.y_low,
         survey.has_gaps,
     )
-    fraction, n_drawn = 1 / survey.tally.n_rows, 1.0
+    fraction, n_drawn = 1 / survey.n_rows, 1.0
     while True:
         fraction *= size / max(n_drawn, 1)
         fraction = fraction if fraction < 0.8 else 1
-        draw = partial(_draw, key, fraction, survey.tally.are_counts)
+        draw = partial(_draw, key, fraction, not survey.weight % 1)
         drawn = _merged(rows.reduce(draw, partial(_gather, size)))
         n_drawn = len(drawn.repeats)
         if fraction == 1 or n_drawn > size / 2:  # Else most rows are repeats.
@@ -126,8 +126,8 @@ def draw_sample(
     is_discrete = len(tied) >= _AMBIGUOUS_SHARE * len(order)
     block, weight = drawn.block, drawn.block.weights()
     block = block._replace(weight=weight / weight.mean() if np.ptp(weight) else None)
-    n_independent = drawn.repeats if is_discrete else np.ones(len(order))
-    return Sample(block, drawn.repeats, n_independent, fraction == 1)
+    n_effective = drawn.repeats if is_discrete else np.ones(len(order))
+    return Sample(block, drawn.repeats, n_effective, fraction == 1)
 
 
 def _rates(low: Array, high: Array, rng: np.random.Generator) -> Array:

@@ -12,38 +12,14 @@ from .layout import Layout
 from .rows import Block
 from .training import Training
 
-_MOST_MEAN_COUNT = 10
 _FOLD = 16  # Lines are reduced side by side, as short ones would be slow.
 
 
-class Tally(NamedTuple):
-    """Of the rows that have weight."""
+class Survey(NamedTuple):
+    """Of the rows that have weight. A column's range is NaN if it holds only gaps."""
 
     n_rows: int
     weight: float
-    is_whole: bool  # Whether all weights are whole numbers.
-
-    @property
-    def are_counts(self) -> bool:
-        """Whether a weight is a number of repeats. If not, only ratios matter."""
-        return self.is_whole and self.weight <= _MOST_MEAN_COUNT * self.n_rows
-
-    @property
-    def n_observations(self) -> float:
-        return self.weight if self.are_counts else self.n_rows
-
-    def joined(self, other: "Tally") -> "Tally":
-        return Tally(
-            self.n_rows + other.n_rows,
-            self.weight + other.weight,
-            self.is_whole and other.is_whole,
-        )
-
-
-class Survey(NamedTuple):
-    """Ranges are by column, and NaN where nothing was observed."""
-
-    tally: Tally
     low: Array
     high: Array
     y_low: Array
@@ -52,7 +28,8 @@ class Survey(NamedTuple):
 
     def joined(self, other: "Survey") -> "Survey":
         return Survey(
-            self.tally.joined(other.tally),
+            self.n_rows + other.n_rows,
+            self.weight + other.weight,
             np.fmin(self.low, other.low),
             np.fmax(self.high, other.high),
             np.fmin(self.y_low, other.y_low),
@@ -89,11 +66,9 @@ def _survey(layout: Layout, block: Block) -> Survey:
     if has_gaps:
         low, high = _extremes(np.fmin, cells), _extremes(np.fmax, cells)
     refuse_infinity(np.r_[low, high])
-    n_rows, weight = len(block.y), block.weight
-    tally = Tally(n_rows, float(n_rows), True)
-    if weight is not None:
-        tally = Tally(n_rows, float(weight.sum()), not (weight % 1).any())
-    return Survey(tally, low, high, block.y.min(axis=0), block.y.max(axis=0), has_gaps)
+    n_rows, y_range = len(block.y), (block.y.min(axis=0), block.y.max(axis=0))
+    weight = float(n_rows if block.weight is None else block.weight.sum())
+    return Survey(n_rows, weight, low, high, *y_range, has_gaps)
 
 
 def _extremes(reduction: np.ufunc, cells: Array) -> Array:

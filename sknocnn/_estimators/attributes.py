@@ -24,7 +24,7 @@ from .summary import dump_summary
 
 def fitted_attributes(estimator: Any, fit: Fit, memory: Memory) -> dict[str, Any]:
     """Everything that a fit sets on the estimator."""
-    model, tally = fit.model, fit.model.survey.tally
+    model = fit.model
     attributes = _formula_attributes(
         estimator, model.formula, model.network, model.loss
     )
@@ -33,7 +33,7 @@ def fitted_attributes(estimator: Any, fit: Fit, memory: Memory) -> dict[str, Any
     if not model.network.n_kernels:
         slopes = [w for n, w in model.network.slices.items() if n in LINEAR]
         alpha = model.penalty.strengths[slopes[-1]][0] if slopes else np.inf
-    alpha *= tally.n_observations / model.n_independent
+    alpha *= model.survey.weight / model.n_effective
     least = fit.least_curvature
     path = {} if fit.coef_path is None else {"coef_path_": fit.coef_path}
     return attributes | path | {

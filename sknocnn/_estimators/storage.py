@@ -1,12 +1,13 @@
-"""What a fitted estimator holds in `_state`: a dict of arrays, numbers and strings.
+"""What a fitted estimator holds in `_state`: dicts of arrays, numbers and strings.
 
 Pickles of a released format must open in every later release. So no private class
-goes in here, and a change to the keys needs a new format and a migration.
+goes in here, and every key is listed in `_KEYS`. A change to those keys, or to the
+names of the terms and losses, needs a new format and a migration.
 """
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,13 +15,24 @@ from .._data.gaps import GapFiller
 from .._data.gaussian import Gaussian
 from .._data.layout import BagLayout, GridLayout, Layout
 from .._data.rows import Block
-from .._data.survey import Survey, Tally
+from .._data.survey import Survey
+from .._inference.contributions import Means
 from .._inference.fitted import Model
+from .._inference.importances import Summary
 from .._model.formula import Formula
 from .._model.frame import Frame, Standardiser
-from .._model.losses import LOSSES, Loss
+from .._model.losses import (
+    LOSSES,
+    Gamma,
+    Huber,
+    LogLoss,
+    Loss,
+    Poisson,
+    Quantile,
+    SquaredError,
+)
 from .._model.network import Network
-from .._optim.curvature import ByParameters, ByRows
+from .._optim.curvature import ByParameters, ByRows, Curvature
 from .._optim.objective import Local
 from .._optim.penalty import Penalty
 from .._optim.structured import Structured
@@ -28,15 +40,43 @@ from .._stream.batches import Memory
 from .._stream.sketch import Sketch
 from ..activations import ACTIVATIONS, get_activation
 
-FORMAT = 2
-_PLAIN_FIELDS = (
-    "n_independent",
-    "degrees_of_freedom",
-    "noise_ratio",
-    "importance",
-    "hessian",
-    "n_kernels",
-)
+T = TypeVar("T")
+
+FORMAT = 3
+
+_LAYOUT_KEYS = "image tile stride n_covariates n_controls is_table padding"
+_KEYS: dict[type, str] = {
+    GridLayout: _LAYOUT_KEYS,
+    BagLayout: _LAYOUT_KEYS,
+    SquaredError: "offset scale",
+    Gamma: "offset scale",
+    Poisson: "offset scale is_count",
+    Huber: "offset scale width curvature",
+    Quantile: "offset scale width curvature quantile",
+    LogLoss: "offset scale n_classes weight",
+    Frame: "centre basis loadings support constants sum_gain mean_gain step_centre",
+    Standardiser: "index centre factor",
+    Network: "kernels weights is_plain",
+    Penalty: "noise is_adaptive level precisions doubt",
+    Local: "loss gradient dispersion known_noise",
+    ByParameters: "array",
+    ByRows: "array",
+    Structured: "span core across n_lines",
+    Survey: "n_rows weight low high y_low y_high has_gaps",
+    Gaussian: "mean factors own_variance",
+    Model: "n_independent degrees_of_freedom noise_ratio importance hessian n_kernels",
+    Memory: "due searched_loss",
+    Block: "X y weight",
+    Sketch: "gram gradient",
+    Means: "features peaks patches",
+}
+# A key is also the name of its field, unless that has been renamed.
+_RENAMED: dict[tuple[type, str], str] = {(Model, "n_independent"): "n_effective"}
+_CURVATURES: dict[str, type] = {
+    "by_parameters": ByParameters,
+    "by_rows": ByRows,
+    "structured": Structured,
+}
 
 
 def dump_formula(
@@ -48,47 +88,51 @@ def dump_formula(
     return {
         "format": FORMAT,
         "activation": activation.name if is_built_in else activation,
-        "layout": (formula.layout.is_ragged, *_fields(formula.layout).values()),
+        "layout": _dumped(formula.layout) | {"is_ragged": formula.layout.is_ragged},
         "padding": bool(padding),
         "has_linear_share": has_linear_share,
-        "loss": (loss.name, _fields(loss)),
+        "loss": _dumped(loss) | {"name": loss.name},
     }
 
 
 def dump(model: Model, memory: Memory) -> dict[str, Any]:
-    frame, curvature = model.network.frame, model.local.curvature
-    scales = {name: tuple(getattr(frame, name)) for name in ("columns", "controls")}
+    frame = model.network.frame
     return {
-        "frame": _fields(frame, "layout") | scales,
-        "network": _fields(model.network, "frame", "activation"),
-        "penalty": _fields(model.penalty, "network"),
-        "local": model.local._asdict() | {"curvature": _dump_curvature(curvature)},
-        "is_by_rows": isinstance(curvature, ByRows),
-        "survey": (tuple(model.survey.tally), *model.survey[1:]),
-        "gaps": tuple(model.gaps.moments),
-        "model": {name: getattr(model, name) for name in _PLAIN_FIELDS},
-        "memory": _fields(memory)
-        | {
-            "kept": None if memory.kept is None else tuple(memory.kept),
-            "sketch": None if memory.sketch is None else tuple(memory.sketch),
-        },
+        "frame": _dumped(frame),
+        "columns": _dumped(frame.columns),
+        "controls": _dumped(frame.controls),
+        "network": _dumped(model.network),
+        "penalty": _dumped(model.penalty),
+        "local": _dumped(model.local),
+        "curvature": _dump_curvature(model.local.curvature),
+        "survey": _dumped(model.survey),
+        "gaps": _dumped(model.gaps.moments),
+        "model": _dumped(model),
+        "memory": _dumped(memory),
+        "kept": memory.kept and _dumped(memory.kept),
+        "sketch": memory.sketch and _dumped(memory.sketch),
     }
 
 
-def _dump_curvature(curvature: Any) -> Any:
+def dump_summary(summary: Summary) -> dict[str, Any]:
+    return {"summary": _dumped(summary.means) | {"importances": summary.importances}}
+
+
+def _dump_curvature(curvature: Curvature) -> dict[str, Any]:
     if isinstance(curvature, ByRows):  # Its lines would give the training rows away.
-        return np.asarray(np.linalg.qr(curvature.array, mode="r"))
-    return _fields(curvature) if isinstance(curvature, Structured) else curvature.array
+        curvature = ByRows(np.asarray(np.linalg.qr(curvature.array, mode="r")))
+    (name,) = (name for name, kind in _CURVATURES.items() if type(curvature) is kind)
+    return _dumped(curvature) | {"kind": name}
 
 
 def load_layout(state: dict[str, Any]) -> Layout:
     """That of the patches which the kernels read."""
-    return _layout(*state["layout"])
+    return _layout(**state["layout"])
 
 
 @lru_cache(maxsize=16)  # Its tables take longer to build than a small prediction.
-def _layout(is_ragged: bool, *values: Any) -> Layout:
-    return BagLayout(*values) if is_ragged else GridLayout(*values)
+def _layout(is_ragged: bool, **stored: Any) -> Layout:
+    return _loaded(BagLayout, stored) if is_ragged else _loaded(GridLayout, stored)
 
 
 def with_padding(layout: Layout, padding: bool) -> Layout:
@@ -96,44 +140,47 @@ def with_padding(layout: Layout, padding: bool) -> Layout:
 
 
 def load_loss(state: dict[str, Any]) -> Loss:
-    name, values = state["loss"]
-    return LOSSES[name](**values)
+    return _loaded(LOSSES[state["loss"]["name"]], state["loss"])
 
 
 def load_gaps(state: dict[str, Any]) -> GapFiller:
     _require_whole(state)
-    return GapFiller(load_layout(state), Gaussian(*state["gaps"]))
+    return GapFiller(load_layout(state), _loaded(Gaussian, state["gaps"]))
 
 
 def load_model(state: dict[str, Any]) -> Model:
     _require_whole(state)
-    scales = {
-        name: Standardiser(*state["frame"][name]) for name in ("columns", "controls")
-    }
-    frame = Frame(load_layout(state), **state["frame"] | scales)
-    network = Network(frame, get_activation(state["activation"]), **state["network"])
-    array = state["local"]["curvature"]
-    kind = ByRows if state["is_by_rows"] else ByParameters
-    curvature = Structured(**array) if isinstance(array, dict) else kind(array)
-    tally, *ranges = state["survey"]
-    return Model(
-        network,
-        load_loss(state),
-        Penalty(network, **state["penalty"]),
-        Local(**state["local"] | {"curvature": curvature}),
-        Survey(Tally(*tally), *ranges),
+    frame = _loaded(
+        Frame,
+        state["frame"],
+        layout=load_layout(state),
+        columns=_loaded(Standardiser, state["columns"]),
+        controls=_loaded(Standardiser, state["controls"]),
+    )
+    activation = get_activation(state["activation"])
+    network = _loaded(Network, state["network"], frame=frame, activation=activation)
+    kind = _CURVATURES[state["curvature"]["kind"]]
+    curvature: Curvature = _loaded(kind, state["curvature"])
+    return _loaded(
+        Model,
+        state["model"],
+        network=network,
+        loss=load_loss(state),
+        penalty=_loaded(Penalty, state["penalty"], network=network),
+        local=_loaded(Local, state["local"], curvature=curvature),
+        survey=_loaded(Survey, state["survey"]),
         gaps=load_gaps(state),
-        **state["model"],
     )
 
 
 def load_memory(state: dict[str, Any]) -> Memory:
-    memory = Memory(**state["memory"])
-    return replace(
-        memory,
-        kept=None if memory.kept is None else Block(*memory.kept),
-        sketch=None if memory.sketch is None else Sketch(*memory.sketch),
-    )
+    kept = state["kept"] and _loaded(Block, state["kept"])
+    sketch = state["sketch"] and _loaded(Sketch, state["sketch"])
+    return _loaded(Memory, state["memory"], kept=kept, sketch=sketch)
+
+
+def load_summary(state: dict[str, Any]) -> Summary:
+    return Summary(_loaded(Means, state["summary"]), state["summary"]["importances"])
 
 
 def _require_whole(state: dict[str, Any]) -> None:
@@ -144,9 +191,13 @@ def _require_whole(state: dict[str, Any]) -> None:
         )
 
 
-def _fields(record: Any, *left_out: str) -> dict[str, Any]:
-    return {
-        f.name: getattr(record, f.name)
-        for f in fields(record)
-        if f.name not in left_out
-    }
+def _dumped(record: Any) -> dict[str, Any]:
+    return {key: getattr(record, name) for key, name in _fields(type(record))}
+
+
+def _loaded(kind: type[T], stored: dict[str, Any], **others: Any) -> T:
+    return kind(**{name: stored[key] for key, name in _fields(kind)}, **others)
+
+
+def _fields(kind: type) -> list[tuple[str, str]]:
+    return [(key, _RENAMED.get((kind, key), key)) for key in _KEYS[kind].split()]

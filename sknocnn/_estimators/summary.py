@@ -6,7 +6,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._data.threads import serial_blas
 from .._fit.conclusion import Fit
-from .._inference.contributions import Means
 from .._inference.importances import Summary, summarise_rows
 from .._typing import Array
 from . import storage
@@ -17,16 +16,14 @@ def dump_summary(fit: Fit) -> dict[str, Any]:
     """For `_state`. A fit that had no sample leaves the work until it is asked for."""
     if fit.sample is None:
         return {}
-    means, importances = summarise_rows(fit.model, fit.sample)
-    return {"summary": (tuple(means), importances)}
+    return storage.dump_summary(summarise_rows(fit.model, fit.sample))
 
 
 def load_summary(state: dict[str, Any]) -> Summary:
     if "summary" not in state:
         with serial_blas():
             return summarise_rows(storage.load_model(state), None)
-    means, importances = state["summary"]
-    return Summary(Means(*means), importances)
+    return storage.load_summary(state)
 
 
 class ImportancesMixin:

@@ -79,8 +79,8 @@ class Arena:
             sample.block._replace(weight=sample.shares), threaded=False
         )
         (chunks,) = weighted.reduce(chunk, width=width)
-        n_independent = float(sample.n_independent.sum())
-        return HeldRows(chunks, problem.loss, len(sample), n_independent, dtype)
+        n_effective = float(sample.n_effective.sum())
+        return HeldRows(chunks, problem.loss, len(sample), n_effective, dtype)
 
     @cached_property
     def target(self) -> Target:
@@ -119,7 +119,7 @@ class Arena:
 
     def rows_a_parameter(self, network: Network) -> float:
         return (
-            self.rows.n_independent
+            self.rows.n_effective
             * network.n_outputs
             / max(len(network.parameters), 1)
         )
@@ -145,7 +145,7 @@ class Arena:
         """A first one. A fixed `alpha` stands beside the errors of all observations."""
         problem, alpha = self.problem, self.problem.settings.alpha
         if alpha is not None:
-            alpha *= problem.n_independent / problem.survey.tally.n_observations
+            alpha *= problem.n_effective / problem.survey.weight
         penalty = make_penalty(network, alpha, noise)
         # Without free weights, a kernel's size is not the ridge's to guess.
         return (
@@ -192,19 +192,19 @@ class Arena:
             self.observer(network),
         )
         fitted = network.with_parameters(descent.parameters)
-        n_rows, work = self.rows.n_independent, work * descent.n_evaluations
+        n_rows, work = self.rows.n_effective, work * descent.n_evaluations
         return Candidate(self, fitted, descent, start or network, n_rows, work)
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A network after a descent on `n_independent` rows: the arena's, or all."""
+    """A network after a descent on `n_effective` rows: the arena's, or all."""
 
     arena: Arena
     network: Network
     descent: Descent
     start: Network
-    n_independent: float
+    n_effective: float
     work: float = 0.0
 
     @property
@@ -213,7 +213,7 @@ class Candidate:
 
     @property
     def _ridge(self) -> Array:
-        return self.penalty.strengths / self.n_independent
+        return self.penalty.strengths / self.n_effective
 
     @property
     def gradient(self) -> Array:
@@ -241,7 +241,7 @@ class Candidate:
     @cached_property
     def doubt(self) -> float:
         """0 for distinct, identified kernels with rows to spare; 1 if flexible."""
-        spare = max(1 - self.degrees_of_freedom / self.n_independent, 0)
+        spare = max(1 - self.degrees_of_freedom / self.n_effective, 0)
         trust = self.identification**4 * spare**2
         is_free = self.network.n_kernels and not self.network.is_plain
         if is_free and trust > 0.01 and self.noise > NEGLIGIBLE:
@@ -251,20 +251,20 @@ class Candidate:
     @property
     def noise(self) -> float:
         """Twice the loss, made unbiased for the degrees of freedom used."""
-        local, n_lines = self.descent.local, self.n_independent * self.network.n_outputs
+        local, n_lines = self.descent.local, self.n_effective * self.network.n_outputs
         spare = max(1 - self.degrees_of_freedom / n_lines, 0.02)
         return 2 * local.loss / spare if local.is_finite else np.inf
 
     @property
     def is_exact(self) -> bool:
         """Whether it fits to rounding, with too few parameters to do so by force."""
-        spare = self.n_independent - self.degrees_of_freedom
+        spare = self.n_effective - self.degrees_of_freedom
         return self.descent.local.dispersion < EXACT and spare > 1
 
     @cached_property
     def held_out(self) -> HeldOut:
         rows, sample = self.arena.rows, self.arena.sample
-        n_lines = self.n_independent * self.network.n_outputs
+        n_lines = self.n_effective * self.network.n_outputs
         # So near interpolation, a search fits any y. Only an exact fit tells.
         nonlinear = self.determined[self.penalty.is_nonlinear].sum()
         is_forced = (nonlinear > _FORCED * n_lines and not self.is_exact) or (
@@ -284,7 +284,7 @@ class Candidate:
             self.inverse,
             self.gradient,
             rows,
-            sample.n_independent,
+            sample.n_effective,
             optimism,
         )
 

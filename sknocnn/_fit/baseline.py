@@ -19,7 +19,7 @@ def linear_models(arena: Arena) -> list[Candidate]:
     names: list[str] = [
         n for n in ("columns", "shared") if n in settings.required | settings.optional
     ]
-    n_lines = arena.rows.n_independent * len(arena.rows.loss.contrasts)
+    n_lines = arena.rows.n_effective * len(arena.rows.loss.contrasts)
     # Whitened slopes need rows. With a fixed alpha there is nothing to choose.
     if settings.alpha is not None or n_lines < _ROWS_A_SLOPE * arena.problem.frame.size:
         names = names[:1]

@@ -47,10 +47,10 @@ def concluded(chosen: Candidate, found: Candidate, n_kernels: int) -> Fit:
         problem.monitor.begin("Hessian")
         dtype = np.float64 if problem.sample.is_whole else precision(found)
         local, hessian = exact_curvature(network, problem.all_rows(dtype))
-    local = local._replace(curvature=without_rows(local.curvature, found.n_independent))
+    local = local._replace(curvature=without_rows(local.curvature, found.n_effective))
 
     variances = importance(arena.rows.stack(network.shares), arena.sample.shares)
-    summary = problem.survey, found.n_independent, found.degrees_of_freedom
+    summary = problem.survey, found.n_effective, found.degrees_of_freedom
     model = Model(
         network, problem.loss, found.penalty, local, *summary, 1.0, variances, hessian,
         problem.gaps, n_kernels,
@@ -92,11 +92,11 @@ def _noise_ratio(chosen: Candidate, model: Model) -> float:
         layout, X = problem.frame.layout, problem.unfilled[:300]
         _, variances = over_gaps(model.formula.raw, layout, lambda: problem.gaps, X)
         # The parameters still bear the gaps' error, by their share of the rows.
-        spare = max(1 - model.degrees_of_freedom / model.n_independent, 0)
+        spare = max(1 - model.degrees_of_freedom / model.n_effective, 0)
         noise = max(noise - spare * variances.mean() / problem.loss.scale**2, noise / 4)
-    noise *= 1 + _FEW_ROWS / chosen.n_independent
+    noise *= 1 + _FEW_ROWS / chosen.n_effective
     trained = chosen.descent.local.noise(
-        chosen.degrees_of_freedom, chosen.n_independent
+        chosen.degrees_of_freedom, chosen.n_effective
     )
     return noise / ((model.noise if arena.sample.is_whole else trained) + 1e-300)
 

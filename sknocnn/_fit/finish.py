@@ -84,7 +84,7 @@ def _is_held_back(found: Candidate) -> bool:
     """Whether, by its own curvature, an undamped step would gain a standard error."""
     gradient, dispersion = found.gradient, found.descent.local.dispersion
     left = gradient @ found.inverse.solve(gradient)
-    error = dispersion * len(gradient) / found.n_independent
+    error = dispersion * len(gradient) / found.n_effective
     return not found.is_exact and bool(left > error)
 
 
@@ -93,7 +93,7 @@ def _continued(
 ) -> Candidate:
     arena, problem = candidate.arena, candidate.arena.problem
     settings, earlier = problem.settings, candidate.descent
-    size, n_rows = len(earlier.parameters), objective.n_independent
+    size, n_rows = len(earlier.parameters), objective.n_effective
     # Where the kernels are the result, aim closer while passes are cheap. Where they
     # are not, predictions need no more than a fixed share of the loss.
     is_cheap, doubt = n_rows * candidate.network.width < _CHEAP_VALUES, candidate.doubt
@@ -119,7 +119,7 @@ def _continued(
     losses = (*(earlier.losses + descent.losses)[:-1], descent.local.loss)
     network = candidate.network.with_parameters(descent.parameters)
     descent = replace(descent, losses=losses)
-    return replace(candidate, network=network, descent=descent, n_independent=n_rows)
+    return replace(candidate, network=network, descent=descent, n_effective=n_rows)
 
 
 def precision(candidate: Candidate) -> Any:

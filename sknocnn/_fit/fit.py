@@ -92,7 +92,7 @@ def _rescaled(candidate: Candidate) -> Candidate:
         if not loss.has_width:
             break
         errors = (arena.rows.y - candidate.held_out.raw)[:, 0]
-        share = max(candidate.degrees_of_freedom, 1) / arena.problem.n_independent
+        share = max(candidate.degrees_of_freedom, 1) / arena.problem.n_effective
         wanted = loss.rescaled(errors, arena.sample.tempered_shares, share)
         if loss.is_near(wanted):
             break

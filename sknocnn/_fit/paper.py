@@ -71,7 +71,7 @@ class _Risk:
         least = 1e-9 * local.curvature.diagonal().mean()
         left = gradient @ local.curvature.inverse(self.ridge + least).solve(gradient)
         tol = self.arena.problem.settings.tolerance(
-            len(parameters), self.rows.n_independent
+            len(parameters), self.rows.n_effective
         )
         return local, bool(left <= tol * local.dispersion + objective.floor)
 
@@ -99,7 +99,7 @@ def fixed_step_descent(
     rows, parameters = problem.all_rows(np.float64), start.parameters
     most_blocks = rows.n_rows // (ROWS_A_PARAMETER * len(parameters))
     n_blocks = max(2, min(settings.max_iter, most_blocks)) if resample else 1
-    ridge = penalty.strengths / rows.n_independent
+    ridge = penalty.strengths / rows.n_effective
     risk = _Risk(arena, start, rows, ridge, min(n_blocks, rows.n_rows))
     rate = learning_rate or risk.stable_rate(parameters)
 
@@ -122,4 +122,4 @@ def fixed_step_descent(
         path[-1], local, penalty, losses=tuple(losses), converged=converged
     )
     network = start.with_parameters(path[-1])
-    return Candidate(arena, network, descent, start, rows.n_independent), path
+    return Candidate(arena, network, descent, start, rows.n_effective), path

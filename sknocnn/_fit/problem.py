@@ -47,15 +47,15 @@ class Problem:
     unfilled: Array  # The first rows of the sample, with any gaps that they had.
 
     @property
-    def n_independent(self) -> float:
-        return self.sample.independence * self.survey.tally.n_observations
+    def n_effective(self) -> float:
+        return self.sample.independence * self.survey.weight
 
     def all_rows(self, dtype: Any) -> PassingRows:
-        rows, n_rows, weight = self.rows, *self.survey.tally[:2]
+        rows, n_rows, weight = self.rows, self.survey.n_rows, self.survey.weight
         if self.sample.is_whole:
             rows, n_rows = Training(ArrayRows(self.sample.block)), len(self.sample)
             weight = self.sample.block.weights().sum()
-        context = self.frame, self.loss, weight, n_rows, self.n_independent
+        context = self.frame, self.loss, weight, n_rows, self.n_effective
         return PassingRows(rows, *context, dtype)
 
     def generator(self, *purpose: int) -> np.random.Generator:
@@ -77,10 +77,10 @@ def prepare(
     if survey is None:
         raise ValueError(NO_WEIGHT)
     settings.loss.check(survey.y_low.min(), survey.y_high.max())
-    settings = for_rows(settings, survey.tally.n_rows, monitor)
+    settings = for_rows(settings, survey.n_rows, monitor)
     affordable = _SAMPLE_VALUES // (layout.n_patches * layout.patch_size)
     # The start improves with more data, but stays a small part of the cost.
-    n_rows, least = survey.tally.n_rows, settings.search_rows
+    n_rows, least = survey.n_rows, settings.search_rows
     growing = min(n_rows // 3, max(6500, int(30 * n_rows**0.5)), affordable // 2)
     n_moment_rows = max(n_moment_rows or growing, least)
     # A slope for each column is judged on the sample too.
@@ -98,7 +98,7 @@ def prepare(
     if (tame := wild_row_filter(sample.block, layout, survey)) is not None:
         rows = rows.then(tame)
         survey = take_survey(rows, layout) or survey
-        monitor.note(f"Left out {n_rows - survey.tally.n_rows} rows with a wild cell.")
+        monitor.note(f"Left out {n_rows - survey.n_rows} rows with a wild cell.")
         sample = draw_sample(rows, layout, survey, size, seed)
     first = sample.first(_GAP_ROWS[survey.has_gaps])
     gaps = learn_gaps(first.block.X, first.tempered_shares, layout)

@@ -115,7 +115,7 @@ def _is_teacher(candidate: Candidate) -> bool:
 def lacks_nothing(candidate: Candidate) -> bool:
     arena, network = candidate.arena, candidate.network
     if repair.is_finished(candidate):
-        is_forced = candidate.degrees_of_freedom > 0.8 * candidate.n_independent
+        is_forced = candidate.degrees_of_freedom > 0.8 * candidate.n_effective
         return network.is_plain or not is_forced
     if not (network.n_kernels and candidate.noise < arena.null_noise):
         return False

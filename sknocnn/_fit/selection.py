@@ -36,7 +36,7 @@ def beats(richer: Candidate, simpler: Candidate) -> bool:
 
 def beats_on_all_rows(richer: Candidate, simpler: Candidate) -> bool:
     """With many rows a parameter, held-out loss follows from training loss."""
-    local, n_rows = richer.descent.local, richer.n_independent
+    local, n_rows = richer.descent.local, richer.n_effective
     noise = local.noise(richer.degrees_of_freedom, n_rows)
     optimism = noise * (richer.degrees_of_freedom - simpler.degrees_of_freedom) / n_rows
     fall = simpler.descent.local.loss - local.loss
@@ -79,13 +79,13 @@ def _gain(richer: Candidate, simpler: Candidate) -> tuple[float, float]:
     gains = simpler.held_out.losses - richer.held_out.losses
     mean = float(sample.tempered_shares @ gains)
     squares = 2 * np.minimum(gains - mean, 0) ** 2
-    variance = (sample.tempered_shares**2 / sample.n_independent) @ squares
+    variance = (sample.tempered_shares**2 / sample.n_effective) @ squares
     return mean, float(np.sqrt(variance))
 
 
 def _is_clear(simpler: Candidate, gain: float, error: float) -> bool:
     margin = _MARGIN * simpler.identification**2 if simpler.network.n_kernels else 1
-    return gain > margin * (1 + _FEW_ROWS / simpler.n_independent) * error + EXACT
+    return gain > margin * (1 + _FEW_ROWS / simpler.n_effective) * error + EXACT
 
 
 def _complexity(network: Network) -> tuple[int, ...]:

@@ -118,7 +118,7 @@ def _with_peaks(throughout: bool, best: Candidate) -> Candidate | None:
     if not throughout:
         return _trial(best, start)
     loss = arena.mean_loss(start)
-    spare = max(1 - _PICK_COST * network.n_kernels / arena.rows.n_independent, 0)
+    spare = max(1 - _PICK_COST * network.n_kernels / arena.rows.n_effective, 0)
     if not loss < best.held_out_loss * spare**2 / 2:
         return None
     # Such kernels are short, and their weights large: the prior starts out to match.

@@ -21,7 +21,7 @@ class Model:
     penalty: Penalty
     local: Local
     survey: Survey
-    n_independent: float
+    n_effective: float
     degrees_of_freedom: float
     noise_ratio: float  # The noise that held-out errors show, over that in training.
     importance: Array  # The variance of each kernel's share of the raw prediction.
@@ -31,7 +31,7 @@ class Model:
 
     @property
     def noise(self) -> float:
-        return self.local.noise(self.degrees_of_freedom, self.n_independent)
+        return self.local.noise(self.degrees_of_freedom, self.n_effective)
 
     @property
     def order(self) -> Array:

@@ -28,7 +28,7 @@ def estimate_held_out(
     inverse: Inverse,
     gradient: Array,
     rows: HeldRows,
-    n_independent: Array,
+    n_effective: Array,
     optimism: float = 1.0,
 ) -> HeldOut:
     """`inverse` and `gradient` are of the penalised loss. Of a row that stands for
@@ -49,7 +49,7 @@ def estimate_held_out(
     stacked = np.concatenate(rows.reduce(linearised)[0])
     raw, move, covariances = stacked[:, :, 0], stacked[:, :, 1:2], stacked[:, :, 2:]
     share, fisher = (
-        (rows.shares / n_independent)[:, None, None],
+        (rows.shares / n_effective)[:, None, None],
         rows.loss.fisher(raw, rows.y),
     )
     slack = np.eye(raw.shape[1]) - share * fisher @ covariances
@@ -64,7 +64,7 @@ def estimate_held_out(
         np.where(is_known[:, None], raw + s[:, :, 0], 0) for s in (shift, shift + move)
     ]
     raw = max(ends, key=lambda end: rows.shares @ _losses(rows, end))
-    variances = np.where(is_known, covariances[:, 0, 0], 0) / rows.n_independent
+    variances = np.where(is_known, covariances[:, 0, 0], 0) / rows.n_effective
     return HeldOut(raw, _losses(rows, raw), np.maximum(variances, 0))
 
 

@@ -53,7 +53,7 @@ def least_by_products(model: Model, source: Source) -> float:
     # The Gauss-Newton matrix preconditions, with the weights held still.
     curvature, end = model.local.curvature, network.slices["kernels"].stop
     diagonal = curvature.diagonal()
-    shift = model.penalty.strengths / model.n_independent + 1e-6 * diagonal[:end].mean()
+    shift = model.penalty.strengths / model.n_effective + 1e-6 * diagonal[:end].mean()
     shift[end:] += 1e6 * diagonal[end:]
     inverse = curvature.inverse(shift)
 

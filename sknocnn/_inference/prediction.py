@@ -123,7 +123,7 @@ class Uncertainty:
     def inverse(self) -> Inverse:
         model = self.model
         return model.local.curvature.inverse(
-            model.penalty.strengths / model.n_independent
+            model.penalty.strengths / model.n_effective
         )
 
     @property
@@ -137,7 +137,7 @@ class Uncertainty:
         if len(network.parameters):  # A plain network on rows of zeros has none.
             jacobian = network.jacobian(network.forward(Batch(network.frame, X)))
             variance = np.maximum(self.inverse.covariances(jacobian)[:, 0, 0], 0)
-        variance *= self.noise / model.n_independent
+        variance *= self.noise / model.n_effective
         variance += self._beyond_the_data(X) + from_gaps / model.loss.scale**2
         return Spread(variance, self.noise)
 

@@ -38,7 +38,7 @@ def mean_response(
         gradients.append(model.loss.contrasts.T @ (found[2] - gradient))
     covariances = uncertainty.inverse.covariances(np.array(gradients))
     variance = np.maximum(np.einsum("voo->vo", covariances), 0)
-    variance *= uncertainty.noise / model.n_independent
+    variance *= uncertainty.noise / model.n_effective
     # Squares are taken in the loss's units, where they cannot overflow.
     variance += unseen * np.var(np.array(changes) / model.loss.scale, axis=1) / len(X)
     std = model.loss.scale * np.sqrt(variance)

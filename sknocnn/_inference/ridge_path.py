@@ -13,7 +13,7 @@ def best_ridge(
 ) -> tuple[float, float]:
     """The best strength on `features`, beside `fixed` ones that have none, and its
     held-out mean square error. `shares` weigh the rows of the sample."""
-    root = np.sqrt(shares * sample.n_independent.sum())[:, None]
+    root = np.sqrt(shares * sample.n_effective.sum())[:, None]
     span, _ = _principal_axes(root * fixed)
     design, values = (
         weighted - span @ (span.T @ weighted)
@@ -26,7 +26,7 @@ def best_ridge(
     alphas = ALPHAS[np.searchsorted(ALPHAS, 0.99 * least) if is_wide else 0 :]
     kept = variances[:, None] / (variances[:, None] + alphas)
     leverages = (span**2).sum(axis=1, keepdims=True) + axes**2 @ kept
-    slack = root * np.maximum(1 - leverages / sample.n_independent[:, None], 1e-12)
+    slack = root * np.maximum(1 - leverages / sample.n_effective[:, None], 1e-12)
     losses = np.zeros(len(alphas))
     for y in values.T:
         errors = (y[:, None] - axes @ (kept.T * (y @ axes)).T) / slack

@@ -82,10 +82,10 @@ def p_values(
     scores = [sum(chunks).reshape(-1, _FLIPS + 1) for chunks in zip(*left, strict=True)]
 
     # The residual lost as much to the fit as the flips have now lost again.
-    inflation = 1 / max(1 - inverse.determined().sum() / rows.n_independent, 0.02)
+    inflation = 1 / max(1 - inverse.determined().sum() / rows.n_effective, 0.02)
     if all_rows is not None:
         source = all_rows[0]
-        inflation *= rows.n_independent / source.n_independent
+        inflation *= rows.n_effective / source.n_effective
         totals = source.reduce(partial(_all_scores, additions, loss), network.width)
         for score, total in zip(scores, totals, strict=True):
             score[:, 0] += total.ravel()

@@ -145,7 +145,7 @@ def fit_weights(network: Network, target: Target) -> Network:
     """Fit the weights on the kernels, and the intercept."""
     features = target.rows.stack(lambda batch: kernel_features(network, batch))
     design, values = target.centred(features), target.centred(target.values)
-    ridge = 1e-3 + 1 / target.rows.n_independent
+    ridge = 1e-3 + 1 / target.rows.n_effective
     solution = least_squares(design, values, ridge)
     ends = np.cumsum([len(network.weights[name]) for name in network.kernel_terms])
     weights = dict(zip(network.kernel_terms, np.split(solution, ends), strict=False))

@@ -97,18 +97,7 @@ class Frame:
 
     @cached_property
     def position_shapes(self) -> dict[str, Array]:
-        """Cosines over the patches, as columns of unit mean square, less the constant.
-
-        The smoothest few are the "trend", and the rest the "detail".
-        """
-        counts = self.layout.grid
-        down, across = np.indices(counts).reshape(2, -1)
-        order = (down**2 + across**2).argsort(kind="stable")[1:]
-        order = order[: None if len(order) < _MOST_SHAPES else _TREND_SHAPES]
-        rows, columns = map(_cosines, counts, (down[order], across[order]))
-        shapes = rows[down] * columns[across]
-        trend, detail = np.split(shapes, [_TREND_SHAPES], axis=1)
-        return {"trend": trend, "detail": detail}
+        return position_shapes(self.layout.grid)
 
     def linear_features(self, X: Array) -> Array:
         features = self.layout.linear_features(X)
@@ -128,6 +117,19 @@ def identity_frame(layout: Layout) -> Frame:
     return Frame(
         layout, *axes, 1.0, 1.0, columns, controls, np.zeros(len(layout.kinds))
     )
+
+
+def position_shapes(grid: tuple[int, int]) -> dict[str, Array]:
+    """Cosines over the patches, as columns of unit mean square, less the constant.
+
+    The smoothest few are the "trend", and the rest the "detail".
+    """
+    down, across = np.indices(grid).reshape(2, -1)
+    order = (down**2 + across**2).argsort(kind="stable")[1:]
+    order = order[: None if len(order) < _MOST_SHAPES else _TREND_SHAPES]
+    rows, columns = map(_cosines, grid, (down[order], across[order]))
+    trend, detail = np.split(rows[down] * columns[across], [_TREND_SHAPES], axis=1)
+    return {"trend": trend, "detail": detail}
 
 
 def _cosines(count: int, frequencies: Array) -> Array:

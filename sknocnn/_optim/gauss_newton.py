@@ -96,7 +96,7 @@ def minimise(
 
 def _adapt(objective: Objective, state: Descent, rate: float) -> tuple[Descent, bool]:
     """Update the penalty, and say whether that mattered."""
-    penalty, n_rows = state.penalty, objective.n_independent
+    penalty, n_rows = state.penalty, objective.n_effective
     if not penalty.is_adaptive:
         return state, True
     determined = state.local.curvature.inverse(penalty.strengths / n_rows).determined()
@@ -113,7 +113,7 @@ def _adapt(objective: Objective, state: Descent, rate: float) -> tuple[Descent, 
 
 def _noise(objective: Objective, state: Descent) -> float:
     used = state.penalty.optimism * state.degrees_of_freedom
-    return state.local.noise(used, objective.n_independent)
+    return state.local.noise(used, objective.n_effective)
 
 
 def _descend(
@@ -206,7 +206,7 @@ def _bent(
 
 def _step(objective: Objective, state: Descent, taken: Array | float = 0.0) -> _Step:
     """The damping also counts against a part of the step that is `taken` already."""
-    local, ridge = state.local, state.penalty.strengths / objective.n_independent
+    local, ridge = state.local, state.penalty.strengths / objective.n_effective
     damping = state.damping * _damping_scales(state)
     gradient = local.gradient + ridge * state.parameters
     vector = -local.curvature.inverse(ridge + damping).solve(gradient + damping * taken)
@@ -227,7 +227,7 @@ def _damping_scales(state: Descent) -> Array:
 def _gain(objective: Objective, state: Descent, step: Array, trial: Local) -> float:
     if not trial.is_finite:
         return -np.inf
-    ridge = state.penalty.strengths / objective.n_independent
+    ridge = state.penalty.strengths / objective.n_effective
     rise = float((ridge * step) @ (state.parameters + step / 2))
     return state.local.loss - trial.loss - rise
 
@@ -245,6 +245,6 @@ def _is_creeping(losses: tuple[float, ...]) -> bool:
 
 
 def _is_identified(objective: Objective, state: Descent) -> bool:
-    ridge = state.penalty.strengths / objective.n_independent
+    ridge = state.penalty.strengths / objective.n_effective
     determined = state.local.curvature.inverse(ridge).determined()
     return identification(state.penalty.network, determined) > IDENTIFIED

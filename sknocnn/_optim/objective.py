@@ -36,7 +36,7 @@ class Source(ABC):
 
     loss: Loss
     n_rows: int
-    n_independent: float
+    n_effective: float
     dtype: Any
 
     @abstractmethod
@@ -51,7 +51,7 @@ class HeldRows(Source):
     chunks: list[Chunk]
     loss: Loss
     n_rows: int
-    n_independent: float
+    n_effective: float
     dtype: Any
 
     def reduce(self, function: Callable[[Chunk], T], width: int = 0) -> T:
@@ -80,7 +80,7 @@ class PassingRows(Source):
     loss: Loss
     total_weight: float
     n_rows: int
-    n_independent: float
+    n_effective: float
     dtype: Any
 
     def reduce(self, function: Callable[[Chunk], T], width: int = 0) -> T:
@@ -130,7 +130,7 @@ class Local(NamedTuple):
 
 class Objective(Protocol):
     @property
-    def n_independent(self) -> float: ...
+    def n_effective(self) -> float: ...
 
     @property
     def floor(self) -> float:
@@ -153,8 +153,8 @@ class MeanLoss:
     curvature: Callable[[Array], Curvature] | None = None
 
     @property
-    def n_independent(self) -> float:
-        return self.source.n_independent
+    def n_effective(self) -> float:
+        return self.source.n_effective
 
     @property
     def floor(self) -> float:
@@ -165,7 +165,7 @@ class MeanLoss:
         is_held = self.curvature is None and isinstance(source, HeldRows)
         if is_held and is_matrix_free(network, source.n_rows):
             totals = source.reduce(partial(_product_sums, network, source.loss))
-            curvature = ByProducts(network, totals[-1], source.n_independent)
+            curvature = ByProducts(network, totals[-1], source.n_effective)
             return mean_local(source.loss, *totals[:-1], curvature)
         if self.curvature is None:
             n_lines = source.n_rows * network.n_outputs

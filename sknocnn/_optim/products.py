@@ -115,7 +115,7 @@ def linearised(network: Network, run: Pass, fisher: Array) -> Linearised:
 class ByProducts(Curvature):
     network: Network
     parts: list[Linearised]
-    n_independent: float
+    n_effective: float
 
     @cached_property
     def summary(self) -> Structured:
@@ -141,7 +141,7 @@ class ByProducts(Curvature):
 
         core, across = map_reduce(sums, self.parts, _added)
         core = core.astype(self.parts[0].batch.dtype)  # Its floor follows the rounding.
-        return Structured(span, core, across, self.n_independent * network.n_outputs)
+        return Structured(span, core, across, self.n_effective * network.n_outputs)
 
     def diagonal(self) -> Array:
         return self.summary.diagonal()
@@ -187,14 +187,14 @@ class ByProducts(Curvature):
         return self.summary.resolution
 
 
-def without_rows(curvature: Curvature, n_independent: float) -> Curvature:
+def without_rows(curvature: Curvature, n_effective: float) -> Curvature:
     """What a model may keep, once it has been fitted to so many rows."""
     if not isinstance(curvature, ByProducts):
         return curvature
     if len(curvature.network.parameters) <= DENSE_SIDE:
         return ByParameters(curvature.dense())
     return replace(
-        curvature.summary, n_lines=n_independent * curvature.network.n_outputs
+        curvature.summary, n_lines=n_effective * curvature.network.n_outputs
     )
 
 

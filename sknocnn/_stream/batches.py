@@ -55,7 +55,7 @@ def begin(
         fit = fit_rows(Training(ArrayRows(blank)), settings, monitor, seed, None)
         return fit, Memory(blank.take(slice(0)), due=1)
     fit = fit_rows(rows, settings, monitor, seed, None)
-    model, n_rows, enough = fit.model, fit.model.survey.tally.n_rows, _enough(settings)
+    model, n_rows, enough = fit.model, fit.model.survey.n_rows, _enough(settings)
     assert fit.sample is not None
     if len(fit.sample) < enough and n_rows < _MOST_KEPT * enough:
         kept = _collected(rows)
@@ -78,10 +78,10 @@ def advance(
 ) -> tuple[Fit, Memory]:
     """Take in a further batch."""
     model, context = fit.model, (settings, monitor, seed)
-    n_past, enough = model.survey.tally.n_rows, _enough(settings)
+    n_past, enough = model.survey.n_rows, _enough(settings)
     if (new := _arrival(model, rows, settings, seed)) is None:
         return fit, memory
-    if n_past < enough and new.survey.tally.n_rows >= 100 * enough:
+    if n_past < enough and new.survey.n_rows >= 100 * enough:
         return begin(rows, *context)  # Too large to copy, and enough alone.
     if not memory.due:  # `fit` keeps no rows, so new ones must first outnumber its own.
         kept = _flat(new.sample.block).take(slice(0)) if n_past < enough else None
@@ -110,9 +110,9 @@ def _with_summary(
     seed: int,
 ) -> tuple[Fit, Memory]:
     past, sketch = fit.model, memory.sketch
-    tally = past.survey.tally.joined(new.survey.tally)
-    share = new.survey.tally.weight / tally.weight
-    rng = np.random.default_rng([seed, tally.n_rows])
+    survey = past.survey.joined(new.survey)
+    share = new.survey.weight / survey.weight
+    rng = np.random.default_rng([seed, survey.n_rows])
     fit = replace(fit, model=_rescaled(past, new.sample, share))
 
     found = None
@@ -121,7 +121,7 @@ def _with_summary(
     if found is None or not _is_calm(past, found.model, memory):
         sketched = sketched_past(fit.model, sketch, _flat(new.sample.block).X, rng)
         found = updated(fit, past_from(sketched, fit.model), new, settings, monitor)
-        is_due = memory.kept is None and tally.n_rows >= memory.due
+        is_due = memory.kept is None and survey.n_rows >= memory.due
         is_wanted = is_due or _is_surprised(past, found.model, memory.searched_loss)
         # Kernels that the data fix should not move far. If so, the terms may be off.
         is_wanted |= _is_identified(past) and not _is_calm(past, found.model, memory)
@@ -129,7 +129,7 @@ def _with_summary(
             rows = _like_all_rows(sketched.model, found.model, new, settings, rng)
             rival = _rival(rows, sketched, new, settings, monitor, seed)
             found = min(found, rival, key=lambda each: _cost(each.model))
-            due = _OLD_GROWTH * tally.n_rows if memory.kept is None else memory.due
+            due = _OLD_GROWTH * survey.n_rows if memory.kept is None else memory.due
             memory = replace(memory, due=due, searched_loss=_loss(found.model))
         model, sketch = found.model, None
         if not (_is_identified(model) and _is_calm(past, model, memory)):
@@ -154,7 +154,7 @@ def _like_all_rows(
     count = settings.search_rows
     if _is_identified(after) and not _is_surprised(before, after, _loss(before)):
         return labelled(after, replayed(after, count, rng), rng)._replace(weight=None)
-    weight = new.survey.tally.weight * new.sample.shares
+    weight = new.survey.weight * new.sample.shares
     late = _flat(new.sample.block)._replace(weight=weight)
     both = join(labelled(before, replayed(before, count, rng), rng), late)
     # As relative weights: whole numbers would pass for counts.
@@ -176,7 +176,7 @@ def _rival(
         fit.model,
         loss=_in_units(held.loss, fit.model.loss),
         survey=held.survey,
-        n_independent=held.n_independent,
+        n_effective=held.n_effective,
         noise_ratio=held.noise_ratio,
     )
     past = past_from(sketched, model)
@@ -195,7 +195,7 @@ def _rescaled(model: Model, sample: Sample, share: float) -> Model:
         return model
     raw = network.predict(Batch(network.frame, sample.block.X))
     errors = (loss.standardise(sample.block.y) - raw)[:, 0]
-    precision = max(model.degrees_of_freedom, 1) / model.n_independent
+    precision = max(model.degrees_of_freedom, 1) / model.n_effective
     wanted = loss.rescaled(errors, sample.shares, precision)
     old, new = vars(loss), vars(wanted)
     mixed = {
@@ -240,13 +240,13 @@ def _loss(model: Model) -> float:
 
 def _cost(model: Model) -> float:
     """The loss, and twice its optimism, as a search has picked the network."""
-    optimism = model.noise * model.degrees_of_freedom / model.n_independent
+    optimism = model.noise * model.degrees_of_freedom / model.n_effective
     return (model.local.loss + 2 * optimism) * model.loss.unit
 
 
 def _is_identified(model: Model) -> bool:
     inverse = model.local.curvature.inverse(
-        model.penalty.strengths / model.n_independent
+        model.penalty.strengths / model.n_effective
     )
     return bool(model.network.n_kernels) and (
         identification(model.network, inverse.determined()) > _IDENTIFIED
@@ -260,8 +260,8 @@ def _is_calm(before: Model, after: Model, memory: Memory) -> bool:
     step = after.network.parameters - before.network.parameters
     limit = _CALM * before.local.loss
     if not before.network.is_plain:  # Its free weights may only reflect the order.
-        share = 1 - before.survey.tally.weight / after.survey.tally.weight
-        chance = before.noise * len(step) * share / before.n_independent / 2
+        share = 1 - before.survey.weight / after.survey.weight
+        chance = before.noise * len(step) * share / before.n_effective / 2
         limit = min(limit, _DRIFT * chance)
     is_short = step @ before.local.curvature.matvec(step) / 2 < limit + EXACT
     return is_short and not _is_surprised(before, after, memory.searched_loss)
@@ -310,5 +310,5 @@ def _spaced(new: Arrival) -> Block:
     """A few rows, among which a much repeated one has its share, unlike in a sample."""
     if new.sample.is_whole:
         return new.sample.block
-    step = new.survey.tally.n_rows // MOMENT_ROWS
+    step = new.survey.n_rows // MOMENT_ROWS
     return new.rows.strided(0, step).collected() or new.sample.block

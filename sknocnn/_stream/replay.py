@@ -62,7 +62,7 @@ def labelled(model: Model, X: Array, rng: np.random.Generator) -> Block:
     if loss.has_dispersion:
         noise = loss.std(y, Spread(0 * y, model.local.dispersion))
         y = loss.within_range(y + noise * rng.standard_normal(y.shape))
-    return Block(X, y, np.full(len(X), model.survey.tally.weight / len(X)))
+    return Block(X, y, np.full(len(X), model.survey.weight / len(X)))
 
 
 def with_moments(gaps: GapFiller, block: Block, share: float) -> GapFiller:

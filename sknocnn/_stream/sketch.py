@@ -205,7 +205,7 @@ def sketched_past(
             dense = curvature.dense().astype(float)
             gram = dense / loss.fisher(X, X)[0, 0, 0]
             # What balances the ridge, as far as a gradient of these rows could.
-            ridge = model.penalty.strengths / model.n_independent
+            ridge = model.penalty.strengths / model.n_effective
             step = curvature.inverse(ridge).solve(ridge * network.parameters)
             gradient = -(dense @ step)[:, None] * loss.unit / loss.scale
             own = SketchedPast(model, X, lines[:, :size], Sketch(gram, gradient))

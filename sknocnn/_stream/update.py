@@ -35,8 +35,8 @@ class Arrival(NamedTuple):
     sample: Sample
 
     def source(self, model: Model) -> PassingRows:
-        n_rows, weight, _ = self.survey.tally
-        context = model.network.frame, model.loss, weight, n_rows, model.n_independent
+        n_rows, weight = self.survey.n_rows, self.survey.weight
+        context = model.network.frame, model.loss, weight, n_rows, model.n_effective
         return PassingRows(self.rows, *context, np.float64)
 
 
@@ -47,7 +47,7 @@ def quadratic_past(model: Model) -> Past:
     """
     origin, local = model.network.parameters, model.local
     # Any gradient left over would move the network along a symmetry.
-    pull = -model.penalty.strengths / model.n_independent * origin
+    pull = -model.penalty.strengths / model.n_effective * origin
 
     def past(parameters: Array) -> Local:
         step = parameters - origin
@@ -72,8 +72,8 @@ class _PastAndBatch:
     gauge: Array  # Directions that are held still.
 
     @property
-    def n_independent(self) -> float:
-        return self.batch.n_independent
+    def n_effective(self) -> float:
+        return self.batch.n_effective
 
     @property
     def floor(self) -> float:
@@ -125,25 +125,25 @@ def updated(
 ) -> Fit:
     """Without a `past`, the `new` rows are all the rows so far."""
     model, network, survey = fit.model, fit.model.network, new.survey
-    n_independent = survey.tally.n_observations * new.sample.independence
+    n_effective = survey.weight * new.sample.independence
     if past is not None:
         survey = model.survey.joined(survey)
-        n_independent += model.n_independent
-    n_observations = survey.tally.n_observations
+        n_effective += model.n_effective
+    n_observations = survey.weight
     model = replace(
-        model, survey=survey, n_independent=min(n_independent, n_observations)
+        model, survey=survey, n_effective=min(n_effective, n_observations)
     )
-    share, source = new.survey.tally.weight / survey.tally.weight, new.source(model)
+    share, source = new.survey.weight / survey.weight, new.source(model)
     gauge = _rescalings(model)[: None if past else 0]
     objective = _PastAndBatch(past, MeanLoss(network, source), share, gauge)
 
     penalty = replace(model.penalty, is_adaptive=False)
     if settings.alpha is not None:
-        alpha = settings.alpha * model.n_independent / n_observations
+        alpha = settings.alpha * model.n_effective / n_observations
         penalty = make_penalty(network, alpha, 0)
     monitor.begin("all rows")
     size = len(network.parameters)
-    tolerance = partial(settings.tolerance, size, model.n_independent)
+    tolerance = partial(settings.tolerance, size, model.n_effective)
     stopping = Stopping(
         settings.max_iter, tolerance(), tolerance(_LOOSE), NEGLIGIBLE, True
     )
@@ -163,7 +163,7 @@ def updated(
         local = objective.blended(descent.parameters, last)
     shares = network.shares(Batch(network.frame, new.sample.block.X))
     change = importance(shares, new.sample.shares) - model.importance
-    inverse = local.curvature.inverse(penalty.strengths / model.n_independent)
+    inverse = local.curvature.inverse(penalty.strengths / model.n_effective)
     result = replace(
         model,
         network=network,
