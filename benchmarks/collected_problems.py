@@ -224,7 +224,9 @@ def sorted_rows(rng, shape):
     y, loss = observed(rng, signal, noise, shape.n_rows)
     key = pick(rng, ["y", "y", "a column", "the row's mean"])
     problem = split(rng, values, y, shape, features, target, f"by {key}", loss=loss)
-    keys = {"y": problem.y, "a column": problem.X[:, 0]}.get(key, problem.X.mean(axis=1))
+    keys = {"y": problem.y, "a column": problem.X[:, 0]}.get(
+        key, problem.X.mean(axis=1)
+    )
     return with_rows(problem, np.argsort(keys, kind="stable"))
 
 

@@ -15,7 +15,7 @@ from ._estimators.parameters import make_seed
 from ._estimators.shapes import make_layout
 from ._fit.arena import Arena
 from ._fit.limits import check_size
-from ._fit.problem import prepare
+from ._fit.problem import draw, prepare
 from ._fit.settings import Monitor, Settings
 from ._fit.starts import Starts
 from ._inference.hessian import exact_curvature
@@ -122,7 +122,8 @@ def tensor_init(
     rows, layout, n_rows = _rows(X, y, kernel_size)
     settings = _plain(layout, n_kernels, activation)
     with serial_blas(), np.errstate(all="ignore"):
-        problem = prepare(rows, settings, Monitor(), make_seed(random_state), n_rows)
+        context = Monitor(), make_seed(random_state)
+        problem = prepare(draw(rows, settings, *context, n_rows), *context)
         network = Starts(Arena(problem, problem.sample), n_kernels).plain()
     return to_formula(network, problem.loss).coef
 

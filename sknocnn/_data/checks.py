@@ -30,3 +30,24 @@ def require_weights(weight: Array) -> None:
             "Negative values in sample_weight: weights must be non-negative. Use 0 to "
             "leave a row out."
         )
+
+
+def require_groups(groups: Array) -> None:
+    """Raise if a row has no label."""
+    try:
+        is_missing = (groups != groups).any() or (
+            groups.dtype == object and None in groups
+        )
+    except TypeError:  # pandas' NA has no truth value.
+        is_missing = True
+    if is_missing:
+        raise ValueError(
+            "groups holds missing labels, such as NaN or None. Give each of those rows "
+            "a label of its own, or drop them."
+        )
+
+
+def group_codes(groups: Array) -> Array:
+    """Number the labels in the order in which they come. They need not be sortable."""
+    codes: dict[object, int] = {}
+    return np.array([codes.setdefault(label, len(codes)) for label in groups.tolist()])

@@ -1,11 +1,13 @@
 """From the containers that users hold, or a Dask chunk of them, to NumPy arrays."""
 
 import re
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_array
 
+from .._device import to_numpy
 from .._typing import Array
 
 # The names that NumPy, pandas, Arrow and Polars give to such dtypes and values.
@@ -68,6 +70,19 @@ def as_values(data: Any, name: str, labels: bool = False) -> Array:
     if np.ma.is_masked(data):
         return np.where(data.mask, np.nan, data.data.astype(object))
     return np.asarray(data)
+
+
+def as_groups(groups: Any) -> Any:
+    """One label a row. In a list, a tuple is one label, and 1 and "1" are two."""
+    if groups is None or is_dask(groups):
+        return groups
+    if isinstance(groups, list | tuple) and all(
+        isinstance(g, Hashable) for g in groups
+    ):
+        return np.fromiter(groups, object, len(groups))
+    if not np.ndim(groups := to_numpy(groups)):
+        raise ValueError(f"groups must hold one label for each row, got {groups!r}.")
+    return groups
 
 
 def _dtypes(data: Any) -> set[Any]:

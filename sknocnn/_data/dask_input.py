@@ -47,26 +47,29 @@ def query(array: Any) -> DaskRows:
     return DaskRows(array, list(zip(chunks)), _read_features)
 
 
-def paired(X: Any, array: Any, y: Any, weight: Any, labels: bool) -> DaskRows:
+def paired(
+    X: Any, array: Any, y: Any, weight: Any, groups: Any, labels: bool
+) -> DaskRows:
     """Rows of a Dask X, whose `features` are `array`. `weight` may be a scalar."""
-    vectors = {"y": y, "sample_weight": weight}
-    if weight is None or isinstance(weight, float):
-        del vectors["sample_weight"]
-    arrays = {k: _array(v, k, labels and k == "y") for k, v in vectors.items()}
+    given = {"y": y, "sample_weight": weight, "groups": groups}
+    vectors = {k: v for k, v in given.items() if not isinstance(v, float | None)}
+    is_label = {"y": labels, "sample_weight": False, "groups": True}
+    arrays = {k: _array(v, k, is_label[k]) for k, v in vectors.items()}
     columns, sizes = _zipped_frames([X, *vectors.values()]), []
     if columns is None:
         _require_same_shuffles([_chunks(a) for a in (array, *arrays.values())])
         array = _sized(array)
         aligned = [_aligned(vector, name, array) for name, vector in arrays.items()]
         columns, sizes = [_chunks(a) for a in (array, *aligned)], list(array.chunks[0])
-    if "sample_weight" not in vectors:
-        columns.append([weight] * len(columns[0]))
+    for index, name in enumerate(given, 1):
+        if name not in vectors:
+            columns.insert(index, [given[name]] * len(columns[0]))
     chunks = list(zip(*columns, strict=True))
     return DaskRows(array, chunks, partial(_read, labels), known_sizes=sizes)
 
 
 def computed(vector: Any) -> Any:
-    """y or the weights, to go beside an X that is in memory."""
+    """y, the weights or the groups, to go beside an X that is in memory."""
     _require_same_shuffles([[], _chunks(vector)])
     return vector.compute()
 
@@ -114,9 +117,9 @@ def _require_same_shuffles(columns: list[list[Any]]) -> None:
     first, *others = map(_shuffles, columns)
     if any(other != first for other in others):
         raise ValueError(
-            "The rows of X, y and sample_weight cannot be paired: some come from a "
-            "merge, set_index or shuffle that the others do not share, and its order "
-            f"may change each time it is computed. {_PERSIST}"
+            "The rows of X, y, sample_weight and groups cannot be paired: some come "
+            "from a merge, set_index or shuffle that the others do not share, and its "
+            f"order may change each time it is computed. {_PERSIST}"
         )
 
 
@@ -153,17 +156,20 @@ def _read_features(X: Any) -> Block:
     return unlabelled(_convert("X", False, X))
 
 
-def _read(labels: bool, X: Any, y: Any, weight: Any) -> Block:
+def _read(labels: bool, X: Any, y: Any, weight: Any, groups: Any) -> Block:
     _require_same_rows(X, y, "y")
     if isinstance(weight, float):
         weight = np.full(len(X), weight)
     elif weight is not None:
         _require_same_rows(X, weight, "sample_weight")
+    if groups is not None:
+        _require_same_rows(X, groups, "groups")
+        groups = as_values(groups, "groups", labels=True).ravel()
     if not len(X):
         return _read_features(X)
     if weight is not None:
         weight = as_values(weight, "sample_weight").ravel()
-    return Block(as_numbers(X, "X"), as_values(y, "y", labels).ravel(), weight)
+    return Block(as_numbers(X, "X"), as_values(y, "y", labels).ravel(), weight, groups)
 
 
 def _require_same_rows(X: Any, vector: Any, name: str) -> None:

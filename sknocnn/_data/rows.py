@@ -29,10 +29,10 @@ class Block(NamedTuple):
     X: Array
     y: Array
     weight: Array | None = None
+    groups: Array | None = None  # The user's labels, of any type.
 
     def take(self, index: Any) -> "Block":
-        weight = None if self.weight is None else self.weight[index]
-        return Block(self.X[index], self.y[index], weight)
+        return Block._make(None if part is None else part[index] for part in self)
 
     def weights(self) -> Array:
         return np.ones(len(self.y), like=self.X) if self.weight is None else self.weight
@@ -46,10 +46,12 @@ def unlabelled(X: Array) -> Block:
 def join(*blocks: Block) -> Block:
     """Stack blocks into one."""
     weighted = any(block.weight is not None for block in blocks)
+    groups = [block.groups for block in blocks if block.groups is not None]
     return Block(
         np.concatenate([block.X for block in blocks]),
         np.concatenate([block.y for block in blocks]),
         np.concatenate([block.weights() for block in blocks]) if weighted else None,
+        np.concatenate(groups) if groups else None,
     )
 
 

@@ -6,14 +6,16 @@ differently chunked data thus give the same subsample, and repeats are drawn tog
 """
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from .._typing import Array
+from .checks import group_codes
 from .layout import Layout
 from .rows import Block, join
+from .sample import Sample, Worth
 from .survey import Survey, varies
 from .training import Training
 
@@ -21,57 +23,16 @@ from .training import Training
 # apart beside an outlier, and seldom enough that rounding does not move it.
 _WINDINGS = 1e6
 _SAME_KEY = 1e-6
-_AMBIGUOUS_SHARE = 0.03
-_TEMPERED_SHARE = 0.9
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Distinct rows in random order, so that every prefix is a random sample too."""
-
-    block: Block  # A row's weight is the total over its repeats.
-    repeats: Array
-    # Where more than the odd X occurs with several y, the data are discrete, and
-    # repeats are separate observations. Else they may be mere copies, and count as
-    # one when a model is tuned or judged.
-    n_effective: Array
-    is_whole: bool  # Whether these are all the rows.
-
-    def __len__(self) -> int:
-        return len(self.repeats)
-
-    def first(self, size: int) -> "Sample":
-        """A smaller sample, unless it would be nearly all of this one."""
-        if len(self) <= 1.5 * size:
-            return self
-        part = slice(size)
-        return Sample(
-            self.block.take(part), self.repeats[part], self.n_effective[part], False
-        )
-
-    @property
-    def independence(self) -> float:
-        """The share of the observations that are not copies."""
-        return float(self.n_effective.sum() / self.repeats.sum())
-
-    @cached_property
-    def shares(self) -> Array:
-        """The weights, summing to 1."""
-        return self.block.weights() / self.block.weights().sum()
-
-    @cached_property
-    def tempered_shares(self) -> Array:
-        """The weights with the heaviest tenth cut down, so that no few rows decide."""
-        each = self.shares / self.n_effective
-        most = np.quantile(each, _TEMPERED_SHARE) if np.ptp(each) else each[0]
-        tempered = np.minimum(each, most) * self.n_effective
-        return tempered / tempered.sum()
 
 
 class _Drawn(NamedTuple):
     block: Block
     repeats: Array
+    positions: Array
     keys: Array  # (n_rows, 2): of the row, and of its X alone.
+
+
+_Gathered = tuple[int, list[_Drawn]]  # The count of rows read, and those drawn.
 
 
 @dataclass(frozen=True)
@@ -116,18 +77,50 @@ def draw_sample(
     while True:
         fraction *= size / max(n_drawn, 1)
         fraction = fraction if fraction < 0.8 else 1
-        draw = partial(_draw, key, fraction, not survey.weight % 1)
-        drawn = _merged(rows.reduce(draw, partial(_gather, size)))
+        draw = partial(_draw, key, fraction)
+        drawn = _merged(rows.reduce(draw, partial(_gather, size))[1])
         n_drawn = len(drawn.repeats)
         if fraction == 1 or n_drawn > size / 2:  # Else most rows are repeats.
             break
-    order = np.argsort(drawn.keys[:, 1])
-    tied = _same_as_next(drawn.block.X, drawn.keys[:, 1], order)
-    is_discrete = len(tied) >= _AMBIGUOUS_SHARE * len(order)
+    n_distinct = float(survey.n_rows)
+    if drawn.repeats.max() > 1:
+        n_distinct = min(n_drawn / fraction, n_distinct)
+    block, counts, weight = drawn.block, _counts(drawn), drawn.block.weights()
+    most_worth, clusters = float(n_drawn * counts.max()), None
+    if block.groups is not None:  # All of a row's observations lie in its group.
+        clusters, counts = group_codes(block.groups), np.ones(n_drawn)
+        clusters = None if clusters.max() + 1 == n_drawn else clusters
+    return Sample(
+        block._replace(weight=weight / weight.mean() if np.ptp(weight) else None),
+        counts,
+        drawn.positions,
+        clusters,
+        Worth(float(counts.sum())),
+        most_worth,
+        n_distinct,
+        is_whole=fraction == 1,
+    )
+
+
+def _counts(drawn: _Drawn) -> Array:
+    """How many separate observations each row stands for.
+
+    Equal rows are copies of one observation, unless chance could have made them equal:
+    their X also occurs with another y, and their y in another row. Then the weight is a
+    count. If that holds for most rows, the data are a frequency table throughout.
+    """
     block, weight = drawn.block, drawn.block.weights()
-    block = block._replace(weight=weight / weight.mean() if np.ptp(weight) else None)
-    n_effective = drawn.repeats if is_discrete else np.ones(len(order))
-    return Sample(block, drawn.repeats, n_effective, fraction == 1)
+    order, is_count = np.argsort(drawn.keys[:, 1]), np.zeros(len(weight), bool)
+    if not len(tied := _same_as_next(block.X, drawn.keys[:, 1], order)):
+        return np.ones(len(weight))
+    is_count[order[tied]] = is_count[order[tied + 1]] = True
+    _, which, totals = np.unique(
+        block.y, axis=0, return_inverse=True, return_counts=True
+    )
+    is_count &= totals[which.ravel()] > 1
+    is_count |= 2 * is_count.sum() >= len(is_count)
+    weight = weight * max(drawn.repeats.sum() / weight.sum(), 1)
+    return np.where(is_count, np.maximum(weight, 1), 1)
 
 
 def _rates(low: Array, high: Array, rng: np.random.Generator) -> Array:
@@ -135,35 +128,39 @@ def _rates(low: Array, high: Array, rng: np.random.Generator) -> Array:
     return _WINDINGS * rng.uniform(1, 2, len(low)) / spans
 
 
-def _draw(key: _Key, fraction: float, are_counts: bool, block: Block) -> list[_Drawn]:
+def _draw(key: _Key, fraction: float, block: Block) -> _Gathered:
     keys = key(block)
     chosen = np.flatnonzero(keys[:, 0] <= fraction)
-    block = block.take(chosen)
-    repeats = block.weights().copy() if are_counts else np.ones(len(chosen))
-    return [_Drawn(block, repeats, keys[chosen])]
+    drawn = _Drawn(block.take(chosen), np.ones(len(chosen)), chosen, keys[chosen])
+    return len(keys), [drawn]
 
 
-def _gather(size: float, left: list[_Drawn], right: list[_Drawn]) -> list[_Drawn]:
+def _gather(size: float, left: _Gathered, right: _Gathered) -> _Gathered:
     """Merge on the way, or the repeats of one drawn row could fill the memory."""
-    parts = left + right
+    later = [part._replace(positions=left[0] + part.positions) for part in right[1]]
+    parts = left[1] + later
     n_unmerged = sum(len(part.repeats) for part in parts[1:])
-    return [_merged(parts)] if n_unmerged > 2 * size else parts
+    return left[0] + right[0], [_merged(parts)] if n_unmerged > 2 * size else parts
 
 
 def _merged(parts: list[_Drawn]) -> _Drawn:
-    """In the order of their keys, with repeats merged."""
-    block = join(*(part.block for part in parts))
-    repeats = np.concatenate([part.repeats for part in parts])
-    keys = np.concatenate([part.keys for part in parts])
+    """In the order of their keys, with the repeats within a group merged."""
+    blocks, *rest = zip(*parts, strict=True)
+    block, (repeats, positions, keys) = join(*blocks), map(np.concatenate, rest)
     order = np.argsort(keys[:, 0])
     tied = _same_as_next(block.X, keys[:, 0], order)
     tied = tied[(block.y[order[tied]] == block.y[order[tied + 1]]).all(axis=1)]
+    if block.groups is not None and len(tied):
+        is_new = np.ones(len(order), bool)
+        is_new[tied + 1], codes = False, group_codes(block.groups)
+        order = order[np.lexsort((codes[order], np.cumsum(is_new)))]
+        tied = tied[codes[order[tied]] == codes[order[tied + 1]]]
     starts = np.delete(np.arange(len(order)), tied + 1)
     weight, repeats = (
         np.add.reduceat(values[order], starts) for values in (block.weights(), repeats)
     )
-    kept = order[starts]
-    return _Drawn(Block(block.X[kept], block.y[kept], weight), repeats, keys[kept])
+    kept, firsts = order[starts], np.minimum.reduceat(positions[order], starts)
+    return _Drawn(block.take(kept)._replace(weight=weight), repeats, firsts, keys[kept])
 
 
 def _same_as_next(X: Array, keys: Array, order: Array) -> Array:

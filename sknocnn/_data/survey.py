@@ -7,7 +7,7 @@ import numpy as np
 
 from .._device import to_host
 from .._typing import Array
-from .checks import refuse_infinity, require_finite
+from .checks import refuse_infinity, require_finite, require_groups
 from .layout import Layout
 from .rows import Block
 from .training import Training
@@ -60,6 +60,8 @@ def by_kind(reduction: np.ufunc, values: Array, kinds: Array) -> Array:
 
 def _survey(layout: Layout, block: Block) -> Survey:
     require_finite(block.y, "y")
+    if block.groups is not None:
+        require_groups(block.groups)
     cells = layout.cells(block.X).values
     low, high = _extremes(np.minimum, cells), _extremes(np.maximum, cells)
     has_gaps = bool(np.isnan(low).any())

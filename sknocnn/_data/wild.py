@@ -1,10 +1,10 @@
-"""Rows with a wild cell, such as 99999 for a temperature, that their target ignores.
+"""Wild cells, such as 99999 for a temperature, and reading them as missing.
 
-One such row would set a feature's scale, and the slope of anything that reads it. They
-are picked by X, so leaving them out does not bias the fit.
+One such cell would set a feature's scale, and the slope of anything that reads it. But
+it may also be the fraud or the flood that y is about, so X alone does not decide.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,42 +14,55 @@ from .rows import Block
 from .survey import Survey, by_kind
 
 _WILD = 20  # Times as far out as all but a few rows reach.
-_RESPONSE = 2  # A target this far out, by the same measure, vouches for its row.
 _FEW = 0.02
 _ROWS_TO_JUDGE = 400
 _LEAST_ROWS = 10
 
 
 @dataclass(frozen=True)
-class WildRowFilter:
+class WildCells:
     layout: Layout
-    low: Array
-    high: Array
-    y_low: Array
-    y_high: Array
+    bounds: Array  # (2, n_columns): the cells below the first or above the second.
 
     def __call__(self, block: Block) -> Block:
-        cells, groups = self.layout.cells(block.X)
-        is_wild = ((cells < self.low) | (cells > self.high)).any(axis=1)
-        is_vouched = ((block.y < self.y_low) | (block.y > self.y_high)).any(axis=1)
-        is_kept = (groups.sum(is_wild.astype(float)) == 0) | is_vouched
-        return block if is_kept.all() else block.take(np.flatnonzero(is_kept))
+        """The block with a gap for each wild cell."""
+        cells = self.layout.cells(block.X)
+        is_wild = np.logical_or(*self._beyond(cells.values))
+        if not is_wild.any():
+            return block
+        values = np.where(is_wild, np.nan, cells.values.astype(float))
+        X = self.layout.from_cells(cells._replace(values=values))
+        return block._replace(X=X.reshape(block.X.shape))
+
+    def occur_in(self, survey: Survey) -> bool:
+        return bool(np.any(self._beyond(np.array([survey.low, survey.high]))))
+
+    def outside(self, survey: Survey) -> "WildCells":
+        """Only those outside the survey's range."""
+        low, high = self.bounds
+        bounds = np.fmin(low, survey.low), np.fmax(high, survey.high)
+        return replace(self, bounds=np.array(bounds))
+
+    def unless(self, X: Array, excess: Array) -> "WildCells":
+        """Drop each bound if the rows of X beyond it have a positive total `excess`."""
+        cells, groups = self.layout.cells(X)
+        each = np.broadcast_to(groups.spread(excess), len(cells))
+        totals = each @ np.array(self._beyond(cells))
+        bounds = np.where(totals > 0, [[-np.inf], [np.inf]], self.bounds)
+        return replace(self, bounds=bounds)
+
+    def _beyond(self, cells: Array) -> tuple[Array, Array]:
+        return cells < self.bounds[0], cells > self.bounds[1]
 
 
-def wild_row_filter(
-    sample: Block, layout: Layout, survey: Survey
-) -> WildRowFilter | None:
-    """None if no cell is wild."""
-    sample = sample.take(slice(_ROWS_TO_JUDGE))
-    low, high = _bounds(layout.cells(sample.X).values, layout.kinds, _WILD)
-    if not ((survey.low < low) | (survey.high > high)).any():
-        return None
-    y_bounds = _bounds(sample.y, np.arange(sample.y.shape[1]), _RESPONSE)
-    return WildRowFilter(layout, low, high, *y_bounds)
+def wild_cells(X: Array, layout: Layout) -> WildCells:
+    """By the first rows of a random sample."""
+    cells = layout.cells(X[:_ROWS_TO_JUDGE]).values
+    return WildCells(layout, np.array(_bounds(cells, layout.kinds)))
 
 
-def _bounds(cells: Array, kinds: Array, factor: float) -> tuple[Array, Array]:
-    """Each column's median, less and plus `factor` times the reach of its kind."""
+def _bounds(cells: Array, kinds: Array) -> tuple[Array, Array]:
+    """Each column's median, less and plus many times the reach of its kind."""
     ordered, columns = np.sort(cells.T.astype(float, order="C")), np.arange(len(kinds))
     median = ordered[columns, (~np.isnan(ordered)).sum(axis=1) // 2]
     reaches = -np.sort(-by_kind(np.fmax, np.abs(cells - median), kinds), axis=0)
@@ -59,4 +72,4 @@ def _bounds(cells: Array, kinds: Array, factor: float) -> tuple[Array, Array]:
     reach = np.where(
         n_moving < _LEAST_ROWS, np.inf, reaches[rank, np.arange(len(rank))]
     )
-    return median - factor * reach[kinds], median + factor * reach[kinds]
+    return median - _WILD * reach[kinds], median + _WILD * reach[kinds]

@@ -35,15 +35,17 @@ def fitted_attributes(estimator: Any, fit: Fit, memory: Memory) -> dict[str, Any
         alpha = model.penalty.strengths[slopes[-1]][0] if slopes else np.inf
     alpha *= model.survey.weight / model.n_effective
     least = fit.least_curvature
-    path = {} if fit.coef_path is None else {"coef_path_": fit.coef_path}
-    return attributes | path | {
+    optional = {"coef_path_": fit.coef_path, "search_results_": fit.search_results}
+    attributes |= {name: value for name, value in optional.items() if value is not None}
+    return attributes | {
+        "n_effective_": float(model.n_effective),
         "init_coef_": fit.init_coef,
         "coef_std_": standard_errors(model),
         "hessian_min_eig_": least_curvature(model) if least is None else least,
         "alpha_": float(alpha if isinstance(estimator.alpha, str) else estimator.alpha),
         "loss_curve_": [float(value * model.loss.unit) for value in fit.losses],
         "n_iter_": len(fit.losses),
-    }  # fmt: skip
+    }
 
 
 def interim_attributes(estimator: Any, network: Network, loss: Loss) -> dict[str, Any]:
@@ -56,6 +58,8 @@ def interim_attributes(estimator: Any, network: Network, loss: Loss) -> dict[str
         "coef_std_": unknown,
         "hessian_min_eig_": np.nan,
         "alpha_": np.nan,
+        "n_effective_": np.nan,
+        "search_results_": {},
         "loss_curve_": [],
         "n_iter_": 0,
     }

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import (
@@ -57,6 +57,9 @@ class BaseCNN(
     TransformerMixin,
     BaseEstimator,
 ):
+    # A search whose splitter takes `groups` would otherwise fail under routing.
+    __metadata_request__fit: ClassVar = {"groups": True}
+
     _has_labels = False
     _state: dict[str, Any]
     init_coef_: Array
@@ -139,8 +142,8 @@ class BaseCNN(
             return None
         return training_rows(self, X, y, weight, reset=False, labels=self._has_labels)
 
-    def _fit(self, X: Any, y: Any, weight: Any) -> Self:
-        return self._train(X, y, weight, self._fit_whole, reset=True)
+    def _fit(self, X: Any, y: Any, weight: Any, groups: Any) -> Self:
+        return self._train(X, y, weight, self._fit_whole, reset=True, groups=groups)
 
     def _partial_fit(self, X: Any, y: Any, weight: Any, **options: Any) -> Self:
         reset = not self.__sklearn_is_fitted__()
@@ -148,11 +151,18 @@ class BaseCNN(
         return self._train(X, y, weight, train, reset, is_batch=True, **options)
 
     def _train(
-        self, X: Any, y: Any, weight: Any, train: Train, reset: bool, **options: Any
+        self,
+        X: Any,
+        y: Any,
+        weight: Any,
+        train: Train,
+        reset: bool,
+        groups: Any = None,
+        **options: Any,
     ) -> Self:
         # Validation writes to the estimator, so it gets a copy.
         draft = self._on_host()
-        given = training_rows(draft, X, y, weight, reset, labels=self._has_labels)
+        given = training_rows(draft, X, y, weight, reset, self._has_labels, groups)
         rows, loss = draft._targets(given, reset, **options)
         settings = make_settings(draft, loss)
         check_size(settings, "partial_fit" if options.get("is_batch") else "")
@@ -198,7 +208,8 @@ class BaseCNN(
                 "a patch cannot change between calls to partial_fit. Call fit, or "
                 "clone the estimator."
             )
-        previous = Fit(model, (model.local.loss,), True, to_numpy(self.init_coef_))
+        search = to_numpy(self.init_coef_), getattr(self, "search_results_", None)
+        previous = Fit(model, (model.local.loss,), True, *search)
         memory = storage.load_memory(self._state)
         return batches.advance(previous, memory, rows, settings, monitor, seed)
 

@@ -85,7 +85,9 @@ class NonOverlappingCNNClassifier(ClassifierMixin, BaseCNN):
         self._store(locals())
 
     @with_callbacks
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
+    ) -> Self:
         """Fit the model. If this raises, an earlier fit stays as it was.
 
         Parameters
@@ -96,15 +98,19 @@ class NonOverlappingCNNClassifier(ClassifierMixin, BaseCNN):
         y : array-like of shape (n_samples,)
             The labels, of any type.
         sample_weight : array-like of shape (n_samples,), default=None
-            Non-negative. Whole numbers with a mean of at most 10 count repeats of a
-            row. Of other weights, only the ratios matter.
+            Non-negative factors on each row's loss. Whole numbers give the same fit as
+            repeated rows.
+        groups : array-like of shape (n_samples,), default=None
+            Labels of any type. Rows with one label, such as a subject's, are held out
+            together, and the model is chosen for rows of a new group. Without them,
+            the fit looks for near copies and for neighbours that share their noise.
 
         Returns
         -------
         self : NonOverlappingCNNClassifier
             The fitted estimator.
         """
-        return self._fit(X, y, sample_weight)
+        return self._fit(X, y, sample_weight, groups)
 
     @available_if(can_stream)
     @with_callbacks

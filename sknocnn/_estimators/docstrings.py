@@ -25,10 +25,10 @@ PARAMETERS = """\
         The step between patches, in the units of `kernel_size`. None is `kernel_size`,
         so that patches do not overlap.
     alpha : float or "auto", default="auto"
-        The ridge strength, beside the summed deviance, for whitened patches and
-        standardised columns and target. 0 is the paper's loss. "auto" follows the
-        noise, gives the linear term a strength of its own, and vanishes on noiseless
-        data.
+        The ridge strength, beside the weighted sum of the deviances, for whitened
+        patches and standardised columns and target. 0 is the paper's loss. "auto"
+        follows the noise, gives the linear term a strength of its own, and vanishes on
+        noiseless data.
     init : {"tensor", "random"} or array-like shaped like `coef_`, default="tensor"
         The first kernels.
     solver : {"preconditioned", "gd"}, default="preconditioned"
@@ -63,7 +63,7 @@ PARAMETERS = """\
         Whether `fit` starts from the previous fit, where their shapes agree.
     verbose : int, default=0
         1 draws a progress bar on standard error, with the stage and the loss. 2 also
-        lists the models that were compared, and why one won.
+        prints `n_effective_` and `search_results_`.
     random_state : int, Generator, RandomState or None, default=None
         Seeds the subsample and the restarts. Pass an int for repeatable results.
 """
@@ -116,6 +116,13 @@ ATTRIBUTES = """\
     alpha_ : float
         The ridge strength on the kernels at the end of the fit; without them, on the
         linear term.
+    n_effective_ : float
+        How many independent rows of equal weight the training rows were worth. Copies,
+        neighbours that share their noise and uneven weights all lower it.
+    search_results_ : dict of columns
+        One entry for each model that was compared, ready for a DataFrame: its `terms`,
+        `n_kernels`, `kernel_size` and `stride`; its `held_out_loss`, which is half the
+        mean deviance on new rows, with a `standard_error`; and whether it was `chosen`.
     loss_curve_ : list of float
         Half the mean deviance after each step of the descent that won. Early
         entries are on a subsample; the last is on all rows.

@@ -8,7 +8,7 @@ from sklearn import get_config
 from sklearn.utils.validation import column_or_1d
 
 from .._data.bags import as_bags, is_bags
-from .._data.convert import as_numbers, as_values, is_dask
+from .._data.convert import as_groups, as_numbers, as_values, is_dask
 from .._data.device_rows import DeviceRows, on_device
 from .._data.rows import ArrayRows, Block, Rows, unlabelled
 from .._device import Place, place_of, to_host, to_numpy
@@ -25,7 +25,13 @@ INPUT_ATTRIBUTES = (
 
 
 def training_rows(
-    estimator: Any, X: Any, y: Any, weight: Any, reset: bool, *, labels: bool = False
+    estimator: Any,
+    X: Any,
+    y: Any,
+    weight: Any,
+    reset: bool,
+    labels: bool = False,
+    groups: Any = None,
 ) -> Rows:
     """Also records, or checks, the shape and column labels of X on `estimator`.
 
@@ -38,11 +44,12 @@ def training_rows(
         )
     if np.isscalar(weight) or (isinstance(weight, np.ndarray) and not weight.ndim):
         weight = as_values([weight], "sample_weight").item()
+    groups = as_groups(groups)
     features = _features(estimator, X, reset)
     if is_dask(X):
         from .._data.dask_input import paired
 
-        return paired(X, features, y, weight, labels)
+        return paired(X, features, y, weight, groups, labels)
 
     place = place_of(X)
     if place and not place.has_double:  # Sampling keys and exact fits need it.
@@ -52,7 +59,9 @@ def training_rows(
         weight = np.full(len(y), weight, like=features)
     elif weight is not None:
         weight = _vector(weight, "sample_weight", len(y), place)
-    block = Block(features, y, weight)
+    if groups is not None:
+        groups = _vector(groups, "groups", len(y), None, labels=True)
+    block = Block(features, y, weight, groups)
     return DeviceRows(block, place) if place else ArrayRows(block)
 
 

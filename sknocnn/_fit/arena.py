@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from .._data.rows import ArrayRows, Block
-from .._data.sampling import Sample
+from .._data.sample import Sample
 from .._inference.held_out import HeldOut, estimate_held_out
 from .._init.outputs import Target, working_target
 from .._init.resizing import distinctness
 from .._model.batch import Batch
+from .._model.frame import Frame
 from .._model.losses import Loss
 from .._model.network import Network, blank_network
 from .._optim.curvature import Inverse
@@ -48,6 +49,21 @@ def observer(monitor: Monitor, network: Network, loss: Loss) -> Observer | None:
     return observe if monitor.is_watching else None
 
 
+def held_rows(
+    sample: Sample, frame: Frame, loss: Loss, n_kernels: int, dtype: Any
+) -> HeldRows:
+    width = frame.layout.n_patches * max(n_kernels, frame.size)
+    width += 0 if frame.layout.is_ragged else n_kernels * frame.size
+
+    def chunk(block: Block) -> tuple[list[Chunk]]:
+        batch = Batch(frame, block.X, dtype)
+        return ([Chunk(batch, loss.standardise(block.y), block.weights())],)
+
+    weighted = ArrayRows(sample.block._replace(weight=sample.shares), threaded=False)
+    (chunks,) = weighted.reduce(chunk, width=width)
+    return HeldRows(chunks, loss, len(sample), sample.worth.n_effective, dtype)
+
+
 @dataclass(frozen=True)
 class Arena:
     problem: Problem
@@ -66,21 +82,8 @@ class Arena:
         return self.rows if dtype == self.rows.dtype else self._held(dtype)
 
     def _held(self, dtype: Any) -> HeldRows:
-        problem, sample = self.problem, self.sample
-        count = problem.settings.n_kernels or 1
-        width = problem.frame.layout.n_patches * max(count, problem.frame.size)
-        width += 0 if problem.frame.layout.is_ragged else count * problem.frame.size
-
-        def chunk(block: Block) -> tuple[list[Chunk]]:
-            batch = Batch(problem.frame, block.X, dtype)
-            return ([Chunk(batch, problem.loss.standardise(block.y), block.weights())],)
-
-        weighted = ArrayRows(
-            sample.block._replace(weight=sample.shares), threaded=False
-        )
-        (chunks,) = weighted.reduce(chunk, width=width)
-        n_effective = float(sample.n_effective.sum())
-        return HeldRows(chunks, problem.loss, len(sample), n_effective, dtype)
+        problem, count = self.problem, self.problem.settings.n_kernels or 1
+        return held_rows(self.sample, problem.frame, problem.loss, count, dtype)
 
     @cached_property
     def target(self) -> Target:
@@ -118,11 +121,8 @@ class Arena:
         )
 
     def rows_a_parameter(self, network: Network) -> float:
-        return (
-            self.rows.n_effective
-            * network.n_outputs
-            / max(len(network.parameters), 1)
-        )
+        n_lines = self.sample.counts.sum() * network.n_outputs
+        return float(n_lines / max(len(network.parameters), 1))
 
     def is_scarce(self, network: Network) -> bool:
         """Whether there are too few rows for tests on the residual to have power."""
@@ -206,6 +206,7 @@ class Candidate:
     start: Network
     n_effective: float
     work: float = 0.0
+    is_on_all_rows: bool = False  # And they are more than the arena's.
 
     @property
     def penalty(self) -> Penalty:
@@ -258,7 +259,8 @@ class Candidate:
     @property
     def is_exact(self) -> bool:
         """Whether it fits to rounding, with too few parameters to do so by force."""
-        spare = self.n_effective - self.degrees_of_freedom
+        n_rows = max(self.n_effective, self.arena.sample.counts.sum())
+        spare = n_rows - self.degrees_of_freedom
         return self.descent.local.dispersion < EXACT and spare > 1
 
     @cached_property
@@ -279,14 +281,8 @@ class Candidate:
             1 if self.network.is_plain else self.identification * (nonlinear > 0)
         )
         optimism = 1 + _OPTIMISM * self._adaptivity / spare ** (1 + looseness)
-        return estimate_held_out(
-            self.network,
-            self.inverse,
-            self.gradient,
-            rows,
-            sample.n_effective,
-            optimism,
-        )
+        fit = self.network, self.inverse, self.gradient
+        return estimate_held_out(*fit, rows, sample, optimism)
 
     @property
     def _adaptivity(self) -> float:
@@ -301,12 +297,12 @@ class Candidate:
 
     @property
     def held_out_loss(self) -> float:
-        return float(self.arena.sample.tempered_shares @ self.held_out.losses)
+        return float(self.arena.sample.capped_shares @ self.held_out.losses)
 
     def continued(self, arena: Arena | None = None, **options: Any) -> "Candidate":
         """After a further descent, perhaps on other rows."""
-        more = (arena or self.arena).descend(
-            self.network, self.penalty, start=self.start, **options
-        )
+        arena = arena or self.arena
+        penalty = self.penalty if arena.problem.settings.alpha is None else None
+        more = arena.descend(self.network, penalty, start=self.start, **options)
         losses = (self.descent.losses + more.descent.losses)[-more.arena.steps(10**9) :]
         return replace(more, descent=replace(more.descent, losses=losses))

@@ -1,10 +1,11 @@
 """From the minimum to the fitted model, with its Hessian and its noise."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from .._data.sampling import Sample
+from .._data.sample import Sample
 from .._inference.fitted import Model, importance
 from .._inference.held_out import held_out_noise
 from .._inference.hessian import exact_curvature
@@ -17,6 +18,7 @@ from .._typing import Array
 from ..metrics import match_kernels
 from .arena import Candidate
 from .finish import precision
+from .judge import estimate
 
 _FEW_ROWS = 12  # With so few the noise is itself in doubt, and is taken to be double.
 
@@ -27,6 +29,8 @@ class Fit:
     losses: tuple[float, ...]
     converged: bool
     init_coef: Array
+    search_results: dict[str, Any] | None = None  # Of the last search.
+    held_out_loss: float = np.nan  # In the user's units.
     sample: Sample | None = None  # Of the rows. It is never stored.
     coef_path: Array | None = None
     least_curvature: float | None = None  # Of a Hessian that was too large to form.
@@ -58,7 +62,11 @@ def concluded(chosen: Candidate, found: Candidate, n_kernels: int) -> Fit:
     model = replace(model, noise_ratio=_noise_ratio(chosen, model))
     losses = (*found.descent.losses[:-1], local.loss)
     first = first_kernels(to_formula(found.start, model.loss, n_kernels).coef, model)
-    fit = Fit(model, losses, found.descent.converged, first, problem.sample)
+    verdict = estimate(found if found.is_on_all_rows else chosen)
+    problem.results.add(network, verdict)
+    results = problem.results.columns(network, problem.settings.layout)
+    search = results, verdict.held_out_loss, problem.sample
+    fit = Fit(model, losses, found.descent.converged, first, *search)
     if problem.settings.compute_hessian and is_large:
         problem.monitor.begin("Hessian")
         is_held = problem.sample.is_whole and len(arena.sample) == len(problem.sample)
@@ -80,14 +88,14 @@ def _noise_ratio(chosen: Candidate, model: Model) -> float:
     """Intervals follow the held-out errors, less what gaps added to them."""
     arena, problem = chosen.arena, chosen.arena.problem
     is_plentiful = not arena.sample.is_whole and not problem.survey.has_gaps
-    is_usual = problem.loss.is_quadratic and arena.sample.block.weight is None
+    is_usual = problem.loss.is_quadratic and arena.sample.is_simple
     if (
         chosen.is_exact
         or (is_plentiful and is_usual)
         or not problem.loss.has_dispersion
     ):
         return 1.0
-    noise = held_out_noise(chosen.held_out, arena.rows, arena.sample.tempered_shares)
+    noise = held_out_noise(chosen.held_out, arena.rows, arena.sample.capped_shares)
     if problem.survey.has_gaps:
         layout, X = problem.frame.layout, problem.unfilled[:300]
         _, variances = over_gaps(model.formula.raw, layout, lambda: problem.gaps, X)
@@ -95,9 +103,7 @@ def _noise_ratio(chosen: Candidate, model: Model) -> float:
         spare = max(1 - model.degrees_of_freedom / model.n_effective, 0)
         noise = max(noise - spare * variances.mean() / problem.loss.scale**2, noise / 4)
     noise *= 1 + _FEW_ROWS / chosen.n_effective
-    trained = chosen.descent.local.noise(
-        chosen.degrees_of_freedom, chosen.n_effective
-    )
+    trained = chosen.descent.local.noise(chosen.degrees_of_freedom, chosen.n_effective)
     return noise / ((model.noise if arena.sample.is_whole else trained) + 1e-300)
 
 

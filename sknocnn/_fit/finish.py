@@ -14,8 +14,8 @@ from .._optim.objective import MeanLoss, Objective
 from .._optim.products import DENSE_SIDE, ByProducts
 from .._typing import Array
 from .arena import NEGLIGIBLE, Arena, Candidate
+from .judge import beats, record
 from .search import suspects
-from .selection import beats_on_all_rows
 from .starts import Starts
 
 _CLOSER = 20
@@ -119,7 +119,13 @@ def _continued(
     losses = (*(earlier.losses + descent.losses)[:-1], descent.local.loss)
     network = candidate.network.with_parameters(descent.parameters)
     descent = replace(descent, losses=losses)
-    return replace(candidate, network=network, descent=descent, n_effective=n_rows)
+    return replace(
+        candidate,
+        network=network,
+        descent=descent,
+        n_effective=n_rows,
+        is_on_all_rows=n_rows > arena.rows.n_effective,
+    )
 
 
 def precision(candidate: Candidate) -> Any:
@@ -150,13 +156,13 @@ def with_what_all_rows_show(best: Candidate, starts: Starts) -> Candidate:
             and starts.n_kernels
         ):
             probes = random_kernels(problem.frame, _PROBES, problem.generator(7))
-        trials = (_with(name, best, starts) for name in suspects(best, probes, rows))
-        richer = next(
-            (trial for trial in trials if beats_on_all_rows(trial, best)), None
-        )
-        if richer is None:
+        for name in suspects(best, probes, rows):
+            record([best, trial := _with(name, best, starts)])
+            if beats(trial, best):
+                best = trial
+                break
+        else:
             break
-        best = richer
     return best
 
 

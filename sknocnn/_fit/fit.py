@@ -1,23 +1,28 @@
 """The stages of a fit, in order."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from .._data.training import Training
+from .._data.wild import WildCells, wild_cells
 from .._inference.completion import completion
 from .._inference.fitted import Model
+from .._inference.wild import ignored
 from .._model.formula import to_formula
 from .._model.network import Network
 from .arena import Arena, Candidate
 from .baseline import linear_models
 from .conclusion import Fit, concluded
+from .effective_rows import counted_by, counted_by_ridge
 from .finish import finish, with_what_all_rows_show
+from .judge import choose, record
 from .kernel_count import count_kernels, recounted, without_spare_kernels
 from .paper import fixed_step_descent
-from .problem import Problem, prepare
+from .problem import Drawn, Problem, draw, prepare
+from .results import Results, as_lines
 from .search import search
-from .selection import choose
 from .settings import Monitor, Settings
 from .starts import Starts, from_formula, given_free, given_plain
 
@@ -32,15 +37,50 @@ def fit_rows(
     earlier: Model | None,
 ) -> Fit:
     """Fit from scratch, or with an `earlier` model as the first start."""
-    problem = prepare(rows, settings, monitor, seed)
+    drawn = draw(rows, settings, monitor, seed)
+    wild = wild_cells(drawn.sample.block.X, settings.layout)
+    if wild.occur_in(drawn.survey):
+        fit = _best_reading(drawn, wild, monitor, seed, earlier)
+    else:
+        fit = _fit(drawn, monitor, seed, earlier)
+    monitor.note(f"The rows are worth {fit.model.n_effective:,.0f} independent ones.")
+    for line in as_lines(fit.search_results or {}):
+        monitor.note(line)
+    return fit
+
+
+def _best_reading(
+    drawn: Drawn, wild: WildCells, monitor: Monitor, seed: int, earlier: Model | None
+) -> Fit:
+    """Read wild cells as missing: all, those that y seems to ignore, or none."""
+
+    def without(cells: WildCells) -> Drawn:
+        return draw(drawn.rows.then(cells), drawn.settings, monitor, seed)
+
+    fits = {"all": _fit(without(wild), monitor, seed, earlier)}
+    readings = {"no": drawn}
+    some = ignored(wild, fits["all"].model, drawn.sample.block)
+    if some.occur_in(drawn.survey) and not np.array_equal(some.bounds, wild.bounds):
+        readings["some"] = without(some)
+    for name, reading in readings.items():
+        if not monitor.has_stopped:
+            with suppress(ValueError):  # Values that overflow are no signal.
+                fits[name] = _fit(reading, monitor, seed, earlier)
+    best = min(fits, key=lambda name: fits[name].held_out_loss)
+    monitor.note(f"Held-out loss is least with {best} wild cells read as missing.")
+    return fits[best]
+
+
+def _fit(drawn: Drawn, monitor: Monitor, seed: int, earlier: Model | None) -> Fit:
+    problem = prepare(drawn, monitor, seed)
     monitor.begin("search")
-    if settings.fixed_step is not None:
-        return _by_fixed_steps(problem, earlier)
-    fit = concluded(*_minimum(problem, earlier))
+    if problem.settings.fixed_step is not None:
+        return _by_fixed_steps(counted_by_ridge(problem), earlier)
+    fit = concluded(*_minimum(counted_by_ridge(problem), earlier))
     if monitor.has_stopped or not (fill := completion(fit.model, problem.unfilled)):
         return fit
-    problem = prepare(rows, settings, monitor, seed, fill=fill)
     monitor.begin("search")
+    problem = counted_by_ridge(prepare(drawn, monitor, seed, fill))
     return concluded(*_minimum(problem, fit.model))
 
 
@@ -49,6 +89,16 @@ def _minimum(
 ) -> tuple[Candidate, Candidate, int]:
     """The choice on the subsample, its minimum on all rows, and the kernel count."""
     chosen, starts = _searched(problem, earlier)
+    if chosen.network.n_kernels and not problem.sample.is_simple:
+        # What the ridge could not fit may have passed for noise that rows share.
+        problem = chosen.arena.problem
+        if len(chosen.arena.sample) < len(problem.sample):
+            chosen = chosen.continued(Arena(problem, problem.sample))
+        counted = counted_by(chosen)
+        if counted.sample.clusters is None and problem.sample.clusters is not None:
+            chosen, starts = _searched(counted, earlier)
+        else:
+            chosen = chosen.continued(Arena(counted, counted.sample))
     # A robust loss finds its width from a fit, and then searches again at it.
     if (rescaled := _rescaled(chosen)) is not chosen:
         chosen, starts = _searched(rescaled.arena.problem, earlier, rescaled.network)
@@ -59,10 +109,11 @@ def _minimum(
 def _searched(
     problem: Problem, earlier: Model | None, *given: Network
 ) -> tuple[Candidate, Starts]:
-    settings = problem.settings
+    settings, problem = problem.settings, replace(problem, results=Results())
     arena = Arena(problem, problem.sample.first(problem.n_search_rows))
     if settings.n_kernels == 0:
-        return choose(linear_models(Arena(problem, problem.sample))), Starts(arena, 0)
+        record(field := linear_models(Arena(problem, problem.sample)))
+        return choose(field), Starts(arena, 0)
     if settings.n_kernels is None:
         counted = count_kernels(arena)
         best = recounted(search(Starts(arena, counted.n_kernels), [counted]))
@@ -93,7 +144,7 @@ def _rescaled(candidate: Candidate) -> Candidate:
             break
         errors = (arena.rows.y - candidate.held_out.raw)[:, 0]
         share = max(candidate.degrees_of_freedom, 1) / arena.problem.n_effective
-        wanted = loss.rescaled(errors, arena.sample.tempered_shares, share)
+        wanted = loss.rescaled(errors, arena.sample.capped_shares, share)
         if loss.is_near(wanted):
             break
         candidate = candidate.continued(

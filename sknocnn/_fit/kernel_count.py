@@ -6,8 +6,8 @@ from .._optim.gauss_newton import IDENTIFIED
 from . import repair
 from .arena import BRIEF_STEPS, Arena, Candidate
 from .baseline import linear_models
+from .judge import choose, record
 from .search import NOISELESS, as_plain, first_fits, lacks_nothing
-from .selection import choose, report
 from .settings import MOST_KERNELS
 from .starts import Starts
 
@@ -27,8 +27,8 @@ def count_kernels(arena: Arena) -> Network:
         if is_over or problem.monitor.has_stopped:
             break
 
-    report(field, best := _with_fewer_kernels(best, field))
-    return best.network
+    record(field)
+    return _with_fewer_kernels(best, field).network
 
 
 def recounted(best: Candidate) -> Candidate:
@@ -47,6 +47,7 @@ def recounted(best: Candidate) -> Candidate:
         last = choose([repair.oriented(arena.descend(n)) for n in (wider, fresh)])
         field += [last := repair.repaired(last, rival), *as_plain(last)]
         best = choose(field)
+    record(field)
     return best if best.network is network else _with_fewer_kernels(best, field)
 
 

@@ -1,22 +1,25 @@
 """Everything that a fit learns of the data before it tries a model."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._data.dependence import Suspects, find_suspects
 from .._data.gaps import GapFiller, learn_gaps
+from .._data.layout import Layout
 from .._data.rows import ArrayRows
-from .._data.sampling import Sample, draw_sample
+from .._data.sample import Sample
+from .._data.sampling import draw_sample
 from .._data.survey import Survey, take_survey
 from .._data.training import Step, Training
-from .._data.wild import wild_row_filter
 from .._model.frame import Frame
 from .._model.losses import Loss
 from .._model.whitening import measure_frame
 from .._optim.objective import PassingRows
 from .._typing import Array
 from .limits import for_rows, most_held_rows
+from .results import Results
 from .settings import Monitor, Settings
 
 _SAMPLE_VALUES = 6_000_000
@@ -31,12 +34,23 @@ NO_WEIGHT = (
 )
 
 
+class Drawn(NamedTuple):
+    """What the first two passes give."""
+
+    settings: Settings  # Within the limits for so many rows.
+    rows: Training
+    survey: Survey
+    sample: Sample
+    n_search_rows: int
+    n_moment_rows: int
+
+
 @dataclass(frozen=True)
 class Problem:
     settings: Settings
     monitor: Monitor
     seed: int
-    rows: Training  # With no wild row, and no gap.
+    rows: Training  # With no gap.
     survey: Survey
     sample: Sample
     n_search_rows: int
@@ -45,10 +59,12 @@ class Problem:
     loss: Loss
     gaps: GapFiller
     unfilled: Array  # The first rows of the sample, with any gaps that they had.
+    suspects: Suspects | None
+    results: Results
 
     @property
     def n_effective(self) -> float:
-        return self.sample.independence * self.survey.weight
+        return self.sample.total_worth.n_effective
 
     def all_rows(self, dtype: Any) -> PassingRows:
         rows, n_rows, weight = self.rows, self.survey.n_rows, self.survey.weight
@@ -63,22 +79,20 @@ class Problem:
         return np.random.default_rng([self.seed, *purpose])
 
 
-def prepare(
+def draw(
     rows: Training,
     settings: Settings,
     monitor: Monitor,
     seed: int,
     n_moment_rows: int = 0,
-    fill: Step | None = None,
-) -> Problem:
-    """Gaps take their expected values, unless there is another way to `fill` them."""
+) -> Drawn:
     monitor.begin("initialise")
     layout, survey = settings.layout, take_survey(rows, settings.layout)
     if survey is None:
         raise ValueError(NO_WEIGHT)
     settings.loss.check(survey.y_low.min(), survey.y_high.max())
     settings = for_rows(settings, survey.n_rows, monitor)
-    affordable = _SAMPLE_VALUES // (layout.n_patches * layout.patch_size)
+    affordable = _affordable(layout)
     # The start improves with more data, but stays a small part of the cost.
     n_rows, least = survey.n_rows, settings.search_rows
     growing = min(n_rows // 3, max(6500, int(30 * n_rows**0.5)), affordable // 2)
@@ -95,23 +109,32 @@ def prepare(
     while not sample.is_whole and 2 * size < affordable and _is_sparse(sample, survey):
         size = least = n_moment_rows = min(4 * size, affordable)
         sample = draw_sample(rows, layout, survey, size, seed)
-    if (tame := wild_row_filter(sample.block, layout, survey)) is not None:
-        rows = rows.then(tame)
-        survey = take_survey(rows, layout) or survey
-        monitor.note(f"Left out {n_rows - survey.n_rows} rows with a wild cell.")
-        sample = draw_sample(rows, layout, survey, size, seed)
+    if sample.clusters is not None and not sample.clusters.any():
+        raise ValueError(
+            "groups puts all rows that have weight in one group, so none is left to "
+            "test a model on. Pass at least 2 groups, or leave groups at None."
+        )
+    return Drawn(settings, rows, survey, sample, least, n_moment_rows)
+
+
+def prepare(
+    drawn: Drawn, monitor: Monitor, seed: int, fill: Step | None = None
+) -> Problem:
+    """Gaps take their expected values, unless there is another way to `fill` them."""
+    settings, rows, survey, sample, n_search_rows, n_moment_rows = drawn
+    layout = settings.layout
     first = sample.first(_GAP_ROWS[survey.has_gaps])
-    gaps = learn_gaps(first.block.X, first.tempered_shares, layout)
+    gaps = learn_gaps(first.block.X, first.capped_shares, layout)
     y, fill = sample.first(n_moment_rows).block.y, fill or gaps
     if survey.has_gaps:
         rows, sample = rows.then(fill), replace(sample, block=fill(sample.block))
-        if not sample.is_whole and n_rows < _HELD_SAMPLES * affordable:
+        if not sample.is_whole and survey.n_rows < _HELD_SAMPLES * _affordable(layout):
             # Filling costs far more than a pass.
             rows = Training(ArrayRows(rows.collected()))
 
     measured = sample.first(n_moment_rows)
     shares, y_range = (
-        measured.tempered_shares,
+        measured.capped_shares,
         float(np.max(survey.y_high - survey.y_low)),
     )
     loss = settings.loss.null_fit(y, shares, y_range)
@@ -119,8 +142,26 @@ def prepare(
     frame = measure_frame(
         measured.block._replace(weight=shares), layout, survey, n_supported
     )
-    found = rows, survey, sample, least, n_moment_rows, frame, loss, gaps, first.block.X
-    return Problem(settings, monitor, seed, *found)
+    return Problem(
+        settings,
+        monitor,
+        seed,
+        rows,
+        survey,
+        sample,
+        n_search_rows,
+        n_moment_rows,
+        frame,
+        loss,
+        gaps,
+        first.block.X,
+        find_suspects(sample, layout),
+        Results(),
+    )
+
+
+def _affordable(layout: Layout) -> int:
+    return _SAMPLE_VALUES // (layout.n_patches * layout.patch_size)
 
 
 def _is_sparse(sample: Sample, survey: Survey) -> bool:

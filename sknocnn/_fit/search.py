@@ -14,7 +14,7 @@ from .._optim.objective import Source
 from . import repair
 from .arena import BRIEF_STEPS, Arena, Candidate
 from .baseline import linear_models
-from .selection import choose, report
+from .judge import choose, record
 from .starts import Starts
 from .terms import with_fewer_terms, with_more_terms
 
@@ -36,8 +36,8 @@ def search(starts: Starts, given: Sequence[Network] = ()) -> Candidate:
         field = [field[-1], *with_fewer_terms(field[-1])]
     else:
         field = _wider_field(starts, field)
-    report(field, leader := choose(field))
-    return leader
+    record(field)
+    return choose(field)
 
 
 def _wider_field(starts: Starts, field: list[Candidate]) -> list[Candidate]:
@@ -144,7 +144,8 @@ def suspects(
     probing = None if probes is None else arena.network(probes, ["sum"])
     additions = Additions(network, tuple(names), probing)
     rng = arena.problem.generator(5)
-    chances = p_values(additions, candidate.inverse, arena.rows, rng, all_rows)
+    rows = arena.rows, arena.sample.clusters
+    chances = p_values(additions, candidate.inverse, *rows, rng, all_rows)
     return sorted(
         (n for n in names if chances[n] < _FALSE_ALARM), key=chances.__getitem__
     )

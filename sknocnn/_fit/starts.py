@@ -77,7 +77,7 @@ class Starts:
         # Any blend of the outputs' working residuals depends on the same kernels.
         residuals = -loss.gradient(np.zeros((len(y), len(loss.contrasts))), y)
         blend = residuals @ rng.uniform(0.5, 1.5, residuals.shape[1])
-        moments = pooled_moments(frame, X, blend, sample.tempered_shares)
+        moments = pooled_moments(frame, X, blend, sample.capped_shares)
         found = tensor_directions(
             moments, self.n_kernels, problem.settings.activation, rng
         )

@@ -13,7 +13,7 @@ from .._model.terms import LINEAR, POOLINGS, POSITIONS
 from .._optim.penalty import Penalty
 from . import repair
 from .arena import BRIEF_STEPS, Candidate
-from .selection import choose
+from .judge import choose
 from .starts import Starts
 
 _MOST_OPTIONAL_PARAMETERS = 2500

@@ -1,20 +1,28 @@
-"""What a fit would predict for each row had it not seen it, by one Newton step.
+"""What a fit would predict for rows that it had not seen, by one Newton step.
 
-For a ridge this is exact leave-one-out; see Rahnama Rad and Maleki (2020) for the rest.
+With J the Jacobian of the rows that are left out together, W their weighted Fisher
+matrix, g their weighted gradient and C = J H⁻¹ Jᵀ, their raw predictions move by
+C (I − W C)⁻¹ g. For a ridge that is exact; see Rahnama Rad and Maleki (2020) for the
+rest.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from .._data.sample import Sample, Worth
+from .._data.threads import map_reduce
+from .._model.batch import Batch
 from .._model.network import Network
 from .._optim.curvature import Inverse
-from .._optim.objective import Chunk, HeldRows
+from .._optim.objective import HeldRows
+from .._optim.products import DENSE_SIDE
 from .._typing import Array
 
-_LEAST_SLACK = (
-    1e-6  # 1 − leverage. Below it, the estimate would be rounding over itself.
-)
+_LEAST_SLACK = 1e-6  # 1 − leverage. Below it, the estimate is rounding over itself.
+_VALUES_AT_ONCE = 600_000
+_LONGEST_CLUSTER = 1000  # In raw predictions, where no dense matrix is affordable.
 
 
 class HeldOut(NamedTuple):
@@ -28,44 +36,119 @@ def estimate_held_out(
     inverse: Inverse,
     gradient: Array,
     rows: HeldRows,
-    n_effective: Array,
+    sample: Sample,
     optimism: float = 1.0,
 ) -> HeldOut:
-    """`inverse` and `gradient` are of the penalised loss. Of a row that stands for
-    several independent ones, only one is left out.
+    """`inverse` and `gradient` are of the penalised loss on `rows`, which hold the
+    `sample`. Of a row that stands for several observations, only one is left out.
 
     A row also helped to find the minimum and to tune the penalty, which one step cannot
     undo. So its influence is taken to be `optimism` times what the step shows.
     """
     # A row of high leverage magnifies whatever the descent left undone.
-    step = -inverse.solve(gradient)
+    step, left_out = -inverse.solve(gradient), sample.shares / sample.counts
+    found = np.empty((4, len(sample), network.n_outputs))
 
-    def linearised(chunk: Chunk) -> tuple[list[Array]]:
-        run = network.forward(chunk.batch)
-        jacobian, fisher = network.jacobian(run), rows.loss.fisher(run.raw, chunk.y)
-        own = inverse.own_covariances(jacobian, chunk.shares[:, None, None] * fisher)
-        return ([np.dstack([run.raw, jacobian @ step, own])],)
+    def leave_out(stack: tuple[Array, Batch]) -> None:
+        index, run = stack[0].ravel(), network.forward(stack[1])
+        jacobian, y = network.jacobian(run), rows.y[index]
+        move, fisher = jacobian @ step, rows.loss.fisher(run.raw, y)
+        slope = rows.loss.gradient(run.raw, y) + (fisher @ move[:, :, None])[:, :, 0]
+        shares = left_out[index, None]
+        parts = jacobian, shares[:, :, None] * fisher, shares * slope
+        clustered = (part.reshape(*stack[0].shape, *part.shape[1:]) for part in parts)
+        is_short = stack[0].shape[1] * network.n_outputs <= len(step)
+        influence = _by_rows if is_short else _by_parameters
+        effects = np.reshape(influence(inverse, *clustered), (2, *move.shape))
+        found[:, index] = run.raw, move, *effects
 
-    stacked = np.concatenate(rows.reduce(linearised)[0])
-    raw, move, covariances = stacked[:, :, 0], stacked[:, :, 1:2], stacked[:, :, 2:]
-    share, fisher = (
-        (rows.shares / n_effective)[:, None, None],
-        rows.loss.fisher(raw, rows.y),
-    )
-    slack = np.eye(raw.shape[1]) - share * fisher @ covariances
-    is_known = np.linalg.det(slack) > _LEAST_SLACK ** raw.shape[1]
-    slack[~is_known] = np.eye(raw.shape[1])
-    covariances = optimism * covariances @ np.linalg.inv(slack)
-    slope = rows.loss.gradient(raw, rows.y)[:, :, None] + fisher @ move
-    shift = share * covariances @ slope
+    map_reduce(leave_out, list(_stacks(network, rows, sample)), lambda *_: None)
+    raw, move, shift, variances = found
     # Short of its minimum, a fit is given no credit for the step, but bears its cost.
     # A row that is fitted by force has been learnt from no other.
-    ends = [
-        np.where(is_known[:, None], raw + s[:, :, 0], 0) for s in (shift, shift + move)
-    ]
+    ends = [np.nan_to_num(raw + optimism * shift + extra) for extra in (0, move)]
     raw = max(ends, key=lambda end: rows.shares @ _losses(rows, end))
-    variances = np.where(is_known, covariances[:, 0, 0], 0) / rows.n_effective
-    return HeldOut(raw, _losses(rows, raw), np.maximum(variances, 0))
+    variances = optimism * np.fmax(variances[:, 0], 0) / rows.n_effective
+    return HeldOut(raw, _losses(rows, raw), variances)
+
+
+def _stacks(
+    network: Network, rows: HeldRows, sample: Sample
+) -> Iterator[tuple[Array, Batch]]:
+    """Clusters of one size: their rows' indices, (n_clusters, size), and those rows."""
+    if sample.clusters is None:
+        end = 0
+        for batch, _, _ in rows.chunks:
+            yield np.arange(end, end := end + len(batch))[:, None], batch
+        return
+    size, n_outputs = len(network.parameters), network.n_outputs
+    longest = max(_LONGEST_CLUSTER // n_outputs, 1) if size > DENSE_SIDE else None
+    most_rows = _VALUES_AT_ONCE // (network.width + n_outputs * size)
+    for index in sample.stacks(most_rows, longest):
+        yield index, Batch(network.frame, sample.block.X[index.ravel()], rows.dtype)
+
+
+def _by_rows(
+    inverse: Inverse, jacobian: Array, weights: Array, slopes: Array
+) -> tuple[Array, Array]:
+    """How far each raw prediction moves without its cluster, and its variance then.
+
+    The arguments' first axes are (n_clusters, size, n_outputs). NaN marks the rows that
+    the others do not determine.
+    """
+    count, size, n_outputs = slopes.shape
+    identity = np.eye(size * n_outputs)
+    weights = weights[:, :, :, None] * np.eye(size)[:, None, :, None]
+    weights = weights.reshape(count, *identity.shape)
+    lines = jacobian.reshape(count, len(identity), -1)
+    covariances = inverse.own_covariances(lines, weights)
+    gains = np.linalg.inv((1 + 1e-12) * identity - weights @ covariances)
+    own = np.einsum("naa->na", gains).reshape(slopes.shape).mean(axis=2, keepdims=True)
+    known = np.where((own > 0) & (own < 1 / _LEAST_SLACK), 1, np.nan)
+    covariances = covariances @ gains
+    shifts = covariances @ slopes.reshape(count, -1, 1)
+    variances = np.einsum("naa->na", covariances).reshape(slopes.shape)
+    return known * shifts.reshape(slopes.shape), known * variances
+
+
+def _by_parameters(
+    inverse: Inverse, jacobian: Array, weights: Array, slopes: Array
+) -> tuple[Array, Array]:
+    """The same through (H − Jᵀ W J)⁻¹, for clusters with more rows than parameters."""
+    shape = len(jacobian), -1, jacobian.shape[-1]
+    lines, identity = jacobian.reshape(shape), np.eye(shape[-1])
+    whole = inverse.solve(identity)
+    removed = lines.swapaxes(1, 2) @ (weights @ jacobian).reshape(shape)
+    images = lines @ np.linalg.solve((1 + 1e-12) * identity - whole @ removed, whole)
+    shifts = images @ (lines.swapaxes(1, 2) @ slopes.reshape(len(lines), -1, 1))
+    return shifts[:, :, 0], np.einsum("nap,nap->na", images, lines)
+
+
+def measure_worth(
+    network: Network, inverse: Inverse, rows: HeldRows, sample: Sample
+) -> Worth:
+    """How many independent rows would leave these predictions as unsure as they are.
+
+    With s a row's share of the weight, e its error, r its held-out error and c its own
+    entry of C, the row's noise adds v = s² c e r to the variance of the predictions.
+    Then n_separate = Σ (v / s) / Σ v, and the design effect is Σ s e (r − e) / Σ v.
+    """
+    no_gradient = np.zeros(len(network.parameters))
+    held_out = estimate_held_out(network, inverse, no_gradient, rows, sample)
+    raw = rows.stack(network.predict)
+    errors, shifts = rows.loss.gradient(raw, rows.y), held_out.raw - raw
+    held_errors = errors + (rows.loss.fisher(raw, rows.y) @ shifts[:, :, None])[:, :, 0]
+    covariances = rows.stack(
+        lambda batch: inverse.covariances(network.jacobian(network.forward(batch)))
+    )
+    each = sample.shares / sample.counts
+    own = sample.shares * np.einsum("na,nab,nb->n", errors, covariances, held_errors)
+    if not each @ own > 0:  # The fit has left no error to judge by.
+        return sample.worth
+    n_separate = min(np.abs(own).sum() / (each @ np.abs(own)), sample.most_worth)
+    effect = sample.shares @ (errors * shifts).sum(axis=1) / (each @ own)
+    sharing = 0 if sample.clusters is None else max(effect - 1, 0)
+    return Worth(float(n_separate), float(min(sharing, max(n_separate / 2 - 1, 0))))
 
 
 def _losses(rows: HeldRows, raw: Array) -> Array:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._data.layout import Layout
-from .._data.sampling import Sample
+from .._data.sample import Sample
 from .._model.formula import Formula
 from .._typing import Array
 from .contributions import Means, measure_means, peak_shares, summed_parts

@@ -1,8 +1,8 @@
-"""A ridge's exact leave-one-out error at every strength, from one decomposition."""
+"""A ridge's exact held-out error at every strength, from one decomposition."""
 
 import numpy as np
 
-from .._data.sampling import Sample
+from .._data.sample import Sample
 from .._typing import Array
 
 ALPHAS = np.logspace(-6, 6, 37)
@@ -13,7 +13,7 @@ def best_ridge(
 ) -> tuple[float, float]:
     """The best strength on `features`, beside `fixed` ones that have none, and its
     held-out mean square error. `shares` weigh the rows of the sample."""
-    root = np.sqrt(shares * sample.n_effective.sum())[:, None]
+    root = np.sqrt(shares * sample.worth.n_effective)[:, None]
     span, _ = _principal_axes(root * fixed)
     design, values = (
         weighted - span @ (span.T @ weighted)
@@ -25,14 +25,35 @@ def best_ridge(
     is_wide = 2 * len(variances) > len(sample)
     alphas = ALPHAS[np.searchsorted(ALPHAS, 0.99 * least) if is_wide else 0 :]
     kept = variances[:, None] / (variances[:, None] + alphas)
-    leverages = (span**2).sum(axis=1, keepdims=True) + axes**2 @ kept
-    slack = root * np.maximum(1 - leverages / sample.n_effective[:, None], 1e-12)
-    losses = np.zeros(len(alphas))
-    for y in values.T:
-        errors = (y[:, None] - axes @ (kept.T * (y @ axes)).T) / slack
-        losses += sample.tempered_shares @ errors**2
+    # The hat matrix at each strength is basis · diag(kept) · basisᵀ.
+    basis = np.hstack([span, axes])
+    kept = np.vstack([np.ones((span.shape[1], len(alphas))), kept])
+    errors = values - basis @ (kept.T[:, :, None] * (basis.T @ values))
+    if sample.clusters is None:
+        leverages = kept.T @ (basis**2).T / sample.counts
+        errors /= np.maximum(1 - leverages, 1e-12)[:, :, None]
+    else:
+        for index in sample.stacks(len(sample)):
+            own, counts = basis[index], sample.counts[index, None]
+            errors[:, index] = _without_clusters(own, counts, kept, errors[:, index])
+    losses = ((errors / root) ** 2).sum(axis=2) @ sample.capped_shares
     best = len(alphas) - 1 - np.argmin(losses[::-1])
     return float(alphas[best]), float(np.clip(losses[best], 1e-30, 1))
+
+
+def _without_clusters(basis: Array, counts: Array, kept: Array, errors: Array) -> Array:
+    """(I − H)⁻¹ errors, with H a cluster's own part of the hat matrix.
+
+    `basis` is (n_clusters, size, rank), and `errors` has a first axis for the strength.
+    """
+    size, rank = basis.shape[1:]
+    back = (basis / counts).swapaxes(1, 2)
+    if size <= rank:
+        slacks = ((1 + 1e-12) * np.eye(size) - basis * k @ back for k in kept.T)
+        return np.array(list(map(np.linalg.solve, slacks, errors)))
+    gram = back @ basis
+    slacks = (np.diag(1e-12 + 1 / k) - gram for k in kept.T)
+    return errors + basis @ np.array(list(map(np.linalg.solve, slacks, back @ errors)))
 
 
 def _principal_axes(design: Array) -> tuple[Array, Array]:

@@ -23,9 +23,7 @@ def standard_errors(model: Model) -> Array:
     """
     network, frame = model.network, model.network.frame
     errors = np.full((model.n_kernels, frame.layout.patch_size), np.inf)
-    curvature, n_rows = model.local.curvature, model.survey.weight
-    if model.loss.has_exposures:
-        n_rows = model.n_effective
+    curvature, n_rows = model.local.curvature, model.n_effective
     if not 0 < network.slices["kernels"].stop < model.n_effective * network.n_outputs:
         return errors
     ridge = model.penalty.strengths / model.n_effective

@@ -208,4 +208,6 @@ def _sandwiches(root: Array, stack: Array) -> Array:
         multiply = blas.strmm if root.dtype == np.float32 else blas.dtrmm
         whitened = multiply(1.0, root, lines, lower=True)
     whitened = whitened.T.reshape(stack.shape)
-    return np.einsum("nap,nbp->nab", whitened, whitened).astype(float)
+    if stack.shape[1] == 1:  # A product would take the lines one at a time.
+        return np.einsum("nap,nbp->nab", whitened, whitened).astype(float)
+    return (whitened @ whitened.swapaxes(1, 2)).astype(float)

@@ -193,9 +193,7 @@ def without_rows(curvature: Curvature, n_effective: float) -> Curvature:
         return curvature
     if len(curvature.network.parameters) <= DENSE_SIDE:
         return ByParameters(curvature.dense())
-    return replace(
-        curvature.summary, n_lines=n_effective * curvature.network.n_outputs
-    )
+    return replace(curvature.summary, n_lines=n_effective * curvature.network.n_outputs)
 
 
 def _added(

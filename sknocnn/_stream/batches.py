@@ -10,14 +10,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._data.rows import ArrayRows, Block, join
-from .._data.sampling import Sample, draw_sample
+from .._data.sample import Sample
+from .._data.sampling import draw_sample
 from .._data.survey import Survey, take_survey, varies
 from .._data.training import Training
-from .._data.wild import wild_row_filter
+from .._data.wild import wild_cells
 from .._fit.arena import EXACT
 from .._fit.fit import Fit, fit_rows
+from .._fit.judge import with_optimism
 from .._fit.settings import Monitor, Settings
 from .._inference.fitted import Model
+from .._inference.wild import ignored
 from .._model.batch import Batch
 from .._model.losses import Loss
 from .._optim.penalty import identification
@@ -31,7 +34,7 @@ _CALM = 0.02  # The share of the loss that a step may move the past's prediction
 _DRIFT = 4  # Times what a batch of like rows would move them by.
 _IDENTIFIED = 0.9
 _MOST_KEPT = 10  # Times `_enough`, however many of the rows are repeats.
-_JUDGES = 200  # Rows that it takes to know a wild one.
+_USUAL_ROWS = 200  # It takes so many to know a wild cell.
 _ROWS_FOR_WIDTH, _MOST_WIDENING = 10, 10
 
 
@@ -157,7 +160,7 @@ def _like_all_rows(
     weight = new.survey.weight * new.sample.shares
     late = _flat(new.sample.block)._replace(weight=weight)
     both = join(labelled(before, replayed(before, count, rng), rng), late)
-    # As relative weights: whole numbers would pass for counts.
+    # Large weights would pass for counts.
     return both._replace(weight=both.weights() / both.weights().sum())
 
 
@@ -213,20 +216,20 @@ def _rescaled(model: Model, sample: Sample, share: float) -> Model:
 def _arrival(
     model: Model, rows: Training, settings: Settings, seed: int
 ) -> Arrival | None:
-    """None if no row has weight, or all are wild."""
+    """None if no row has weight. A value is not wild if the model has learnt from it."""
     layout, size = settings.layout, settings.search_rows
     if (survey := take_survey(rows, layout)) is None:
         return None
     settings.loss.check(survey.y_low.min(), survey.y_high.max())
     sample = draw_sample(rows, layout, survey, size, seed)
-    judges = _flat(sample.block)
-    if len(sample) < _JUDGES:
+    usual = _flat(sample.block).X
+    if len(sample) < _USUAL_ROWS:
         rng = np.random.default_rng(seed)
-        judges = join(judges, labelled(model, replayed(model, _JUDGES, rng), rng))
-    if (tame := wild_row_filter(judges, layout, survey)) is not None:
-        rows = rows.then(tame)
-        if (survey := take_survey(rows, layout)) is None:
-            return None
+        usual = np.concatenate([usual, replayed(model, _USUAL_ROWS, rng)])
+    wild = wild_cells(usual, layout).outside(model.survey)
+    if wild.occur_in(survey):
+        rows = rows.then(ignored(wild, model, sample.block))
+        survey = take_survey(rows, layout) or survey
         sample = draw_sample(rows, layout, survey, size, seed)
     if survey.has_gaps:
         rows = rows.then(model.gaps)
@@ -239,15 +242,13 @@ def _loss(model: Model) -> float:
 
 
 def _cost(model: Model) -> float:
-    """The loss, and twice its optimism, as a search has picked the network."""
-    optimism = model.noise * model.degrees_of_freedom / model.n_effective
-    return (model.local.loss + 2 * optimism) * model.loss.unit
+    """Its degrees of freedom count twice, as a search has picked the network."""
+    degrees = 2 * model.degrees_of_freedom
+    return with_optimism(model.local, degrees, model.n_effective) * model.loss.unit
 
 
 def _is_identified(model: Model) -> bool:
-    inverse = model.local.curvature.inverse(
-        model.penalty.strengths / model.n_effective
-    )
+    inverse = model.local.curvature.inverse(model.penalty.strengths / model.n_effective)
     return bool(model.network.n_kernels) and (
         identification(model.network, inverse.determined()) > _IDENTIFIED
     )

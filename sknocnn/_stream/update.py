@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._data.sampling import Sample
+from .._data.dependence import find_suspects
+from .._data.sample import Sample
 from .._data.survey import Survey
 from .._data.training import Training
-from .._fit.arena import NEGLIGIBLE, observer
+from .._fit.arena import NEGLIGIBLE, held_rows, observer
 from .._fit.conclusion import Fit
+from .._fit.effective_rows import counted
 from .._fit.settings import Monitor, Settings
 from .._inference.fitted import Model, importance
 from .._inference.hessian import exact_curvature
@@ -28,7 +30,7 @@ _LOOSE = 20
 
 
 class Arrival(NamedTuple):
-    """Rows without the wild ones, and with their gaps filled."""
+    """Rows with their gaps filled."""
 
     rows: Training
     survey: Survey
@@ -38,6 +40,21 @@ class Arrival(NamedTuple):
         n_rows, weight = self.survey.n_rows, self.survey.weight
         context = model.network.frame, model.loss, weight, n_rows, model.n_effective
         return PassingRows(self.rows, *context, np.float64)
+
+    def n_effective(self, model: Model, is_new: bool) -> float:
+        """By the model's errors. Unless they are new, these rows stand for its own."""
+        sample, frame, loss = self.sample, model.network.frame, model.loss
+        suspects = find_suspects(sample, frame.layout)
+        if suspects is not None or not sample.is_simple:
+            rows = held_rows(sample, frame, loss, model.network.n_kernels, np.float64)
+            curvature, ridge = model.local.curvature, model.penalty.strengths
+            own = MeanLoss(model.network, rows).evaluate(model.network.parameters)
+            past = is_new * model.survey.weight / self.survey.weight
+            inverse = (own.curvature + curvature * past).inverse(
+                ridge * (1 + past) / model.n_effective
+            )
+            sample = counted(sample, suspects, model.network, inverse, rows)
+        return sample.total_worth.n_effective
 
 
 def quadratic_past(model: Model) -> Past:
@@ -125,21 +142,18 @@ def updated(
 ) -> Fit:
     """Without a `past`, the `new` rows are all the rows so far."""
     model, network, survey = fit.model, fit.model.network, new.survey
-    n_effective = survey.weight * new.sample.independence
+    n_effective = new.n_effective(model, is_new=past is not None)
     if past is not None:
         survey = model.survey.joined(survey)
         n_effective += model.n_effective
-    n_observations = survey.weight
-    model = replace(
-        model, survey=survey, n_effective=min(n_effective, n_observations)
-    )
+    model = replace(model, survey=survey, n_effective=n_effective)
     share, source = new.survey.weight / survey.weight, new.source(model)
     gauge = _rescalings(model)[: None if past else 0]
     objective = _PastAndBatch(past, MeanLoss(network, source), share, gauge)
 
     penalty = replace(model.penalty, is_adaptive=False)
     if settings.alpha is not None:
-        alpha = settings.alpha * model.n_effective / n_observations
+        alpha = settings.alpha * model.n_effective / survey.weight
         penalty = make_penalty(network, alpha, 0)
     monitor.begin("all rows")
     size = len(network.parameters)
@@ -176,4 +190,5 @@ def updated(
     # The start's rows follow their kernels as the order of importance changes.
     init_coef = fit.init_coef.copy()
     init_coef[: network.n_kernels] = init_coef[np.argsort(model.order)][result.order]
-    return Fit(result, (*descent.losses[:-1], local.loss), descent.converged, init_coef)
+    losses = (*descent.losses[:-1], local.loss)
+    return Fit(result, losses, descent.converged, init_coef, fit.search_results)

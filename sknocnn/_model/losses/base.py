@@ -52,11 +52,6 @@ class Loss(ABC):
         """For a loss that has none to estimate."""
         return 1.0
 
-    @property
-    def has_exposures(self) -> bool:
-        """Whether a weight is an exposure, and so never a count of observations."""
-        return False
-
     def check(self, low: float, high: float) -> None:  # noqa: B027
         """Refuse a y with this range, if the loss cannot take it."""
 

@@ -53,10 +53,6 @@ class Poisson(_LogLink):
     def unit(self) -> float:
         return self.scale**2 * float(np.exp(self.offset))
 
-    @property
-    def has_exposures(self) -> bool:
-        return not self.is_count
-
     def check(self, low: float, high: float) -> None:
         if low < 0:
             raise ValueError(

@@ -1,0 +1,111 @@
+"""A subsample of the rows, and how many independent rows it is worth."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from .._typing import Array
+from .rows import Block
+
+
+class Worth(NamedTuple):
+    """Rows are worth n_separate / (1 + sharing) independent ones of equal weight.
+
+    The divisor is the design effect. Its `sharing` comes from pairs of rows in one
+    cluster, so it grows in proportion to the share of all rows that a sample holds.
+    """
+
+    n_separate: float  # What they would be worth if no two shared their noise.
+    sharing: float = 0.0
+
+    @property
+    def n_effective(self) -> float:
+        return self.n_separate / (1 + self.sharing)
+
+    def scaled(self, factor: float) -> "Worth":
+        """Of a random sample that is `factor` times as large."""
+        return Worth(factor * self.n_separate, factor * self.sharing)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Distinct rows in random order, so that every prefix is a random sample too."""
+
+    block: Block  # A row's weight is the total over its copies.
+    counts: Array  # How many separate observations each row stands for.
+    positions: Array  # Where each row first occurs in X.
+    clusters: Array | None  # Rows with one number are held out together.
+    worth: Worth
+    most_worth: float  # What no estimate of `n_separate` may pass.
+    n_distinct: float  # In all of X.
+    is_whole: bool  # Whether these are all the rows.
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def first(self, size: int) -> "Sample":
+        """A smaller sample, unless it would be nearly all of this one."""
+        if len(self) <= 1.5 * size:
+            return self
+        part, factor = slice(size), size / len(self)
+        return Sample(
+            self.block.take(part),
+            self.counts[part],
+            self.positions[part],
+            None if self.clusters is None else self.clusters[part],
+            self.worth.scaled(factor),
+            self.most_worth * factor,
+            self.n_distinct,
+            is_whole=False,
+        )
+
+    @property
+    def total_worth(self) -> Worth:
+        """Of all the rows that this is a sample of."""
+        return self.worth.scaled(self.n_distinct / len(self))
+
+    @property
+    def is_simple(self) -> bool:
+        """Whether each row is one independent observation of the same weight."""
+        is_even = self.block.weight is None and self.counts.max() == 1
+        return is_even and self.clusters is None
+
+    @cached_property
+    def shares(self) -> Array:
+        """The weights, summing to 1."""
+        return self.block.weights() / self.block.weights().sum()
+
+    @cached_property
+    def capped_shares(self) -> Array:
+        """The same, with no one of n observations above 1/√n (Ionides, 2008).
+
+        Then no single row decides a comparison. Each class keeps its total.
+        """
+        capped = np.minimum(self.shares, self.counts / np.sqrt(len(self)))
+        classes = self.block.y.argmax(axis=1)
+        totals, left = (np.bincount(classes, s) for s in (self.shares, capped))
+        return capped * totals[classes] / left[classes]
+
+    def cluster_sums(self, values: Array) -> Array:
+        """Of a value for each row."""
+        return values if self.clusters is None else np.bincount(self.clusters, values)
+
+    def stacks(self, most_rows: int, longest: int | None = None) -> Iterator[Array]:
+        """The indices of whole clusters of one size, shaped (n_clusters, size).
+
+        A stack has about `most_rows`, or one cluster. Those past `longest` are cut.
+        """
+        assert self.clusters is not None
+        order = np.lexsort((self.positions, self.clusters))
+        firsts = np.searchsorted(self.clusters[order], self.clusters[order])
+        starts = np.flatnonzero(
+            (np.arange(len(self)) - firsts) % (longest or 2**62) == 0
+        )
+        sizes = np.diff(starts, append=len(self))
+        for size in np.unique(sizes):
+            stack = order[starts[sizes == size, None] + np.arange(size)]
+            step = max(most_rows // size, 1)
+            yield from (stack[i : i + step] for i in range(0, len(stack), step))
