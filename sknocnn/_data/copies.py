@@ -5,6 +5,7 @@ the k-th nearest lies at D, then chance puts k · (d / D)^q rows within d.
 """
 
 import numpy as np
+from scipy import special
 
 from .._typing import Array
 
@@ -21,32 +22,44 @@ def near_copies(features: Array, classes: Array) -> Array:
     rows = np.arange(len(features))
     rank = min(len(rows) // _ROWS_A_RANK, _MOST_RANK)
     lines = np.column_stack([features, (features**2).sum(axis=1)]).astype(np.float32)
-    squares = _squared_distances(lines, rows[:_N_PROBES])
-    nearest = np.sort(np.partition(squares, 2 * rank)[:, : 2 * rank + 1])
-    growth = np.median(np.log(nearest[:, 2 * rank] / nearest[:, rank]))
-    power = np.log(2) / max(growth, 1e-3)  # q / 2, as the distances are squared.
-    # Whatever the dimension, a copy lies within half the usual distance.
-    reach = min((_CHANCE / rank) ** (1 / power), 1 / 4)
+    nearest = _nearest(_squared_distances(lines, rows[:_N_PROBES]), 2 * rank)
+    growth = np.median(np.log(nearest[:, -1] / nearest[:, rank - 1]))
+    dimension = 2 * np.log(2) / max(growth, 1e-3)
 
-    ratios = np.sort(nearest[:, 1] / nearest[:, rank])
-    n_close, n_by_chance = (
-        1 + np.arange(len(ratios)),
-        len(ratios) * rank * ratios**power,
-    )
+    chances = np.sort(_chances(nearest[:, :rank], dimension).min(axis=1))
+    n_by_chance, n_close = len(chances) * chances, 1 + np.arange(len(chances))
     is_excess = n_close >= _EXCESS * np.maximum(n_by_chance, 1)
-    if not (is_excess & (ratios < reach)).any():
+    if not (is_excess & (chances < _CHANCE)).any():
         return rows
 
     originals = rows.copy()
     for part in np.array_split(rows, 1 + len(rows) ** 2 // _VALUES_AT_ONCE):
-        squares = _squared_distances(lines, part)
-        is_close = squares < reach * np.partition(squares, rank)[:, rank, None]
-        is_close[np.arange(len(part)), part] = True
-        originals[part] = is_close.argmax(axis=1)
+        nearest = _nearest(squares := _squared_distances(lines, part), rank)
+        is_copy = _chances(nearest, dimension) < _CHANCE
+        squares[np.arange(len(part)), part] = 0
+        reach = (nearest * is_copy).max(axis=1, keepdims=True)
+        originals[part] = (squares <= reach).argmax(axis=1)
     # A small, tight class is no set of copies: held out whole, it could not be learnt.
     sizes = np.bincount(originals * (classes.max() + 1) + classes)
     own_size = sizes[originals * (classes.max() + 1) + classes]
     return np.where(2 * own_size > np.bincount(classes)[classes], rows, originals)
+
+
+def _nearest(squares: Array, count: int) -> Array:
+    """The least squared distances from each row to others, rising."""
+    return np.sort(np.partition(squares, count)[:, : count + 1])[:, 1:]
+
+
+def _chances(nearest: Array, dimension: float) -> Array:
+    """Of finding the first row so close, the first two, and so on, by Poisson's law.
+
+    Whatever the dimension, a copy lies within half the distance of the last.
+    """
+    ratios, counts = np.sqrt(nearest / nearest[:, -1:]), 1 + np.arange(nearest.shape[1])
+    chances = special.gammainc(counts, counts[-1] * ratios**dimension)
+    return np.where(
+        ratios < 0.5, chances * counts**2, 1
+    )  # Every count is one more try.
 
 
 def _squared_distances(lines: Array, part: Array) -> Array:

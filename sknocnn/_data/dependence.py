@@ -19,8 +19,8 @@ _N_PROJECTIONS = 24
 _N_POOLED = 8
 _LEAST_ROWS = 16
 _MOST_PAIRS = 1000
-_LEAST_RUNS = 8
-_RUN_LENGTH = 8  # In autocorrelation times.
+_LEAST_RUNS = 24
+_RUN_LENGTH = 3  # In autocorrelation times.
 # In standard errors. Once X has shown a cause, the errors need show less.
 _ALIKE_IN_X, _ALIKE_IN_ERROR = 3.5, 2.0
 
@@ -56,7 +56,10 @@ def find_suspects(sample: Sample, layout: Layout) -> Suspects | None:
     if sample.block.groups is not None or len(sample) < _LEAST_ROWS:
         return None
     features, y = _features(sample.block.X, layout), sample.block.y
-    originals = near_copies(features[:, :_N_PROJECTIONS], y.argmax(axis=1))
+    originals, untied = np.arange(len(sample)), np.flatnonzero(~sample.is_tied)
+    if len(untied) >= _LEAST_ROWS:
+        lines, classes = features[untied, :_N_PROJECTIONS], y[untied].argmax(axis=1)
+        originals[untied] = untied[near_copies(lines, classes)]
     order = _in_order(sample, originals)
     # Rows that are sorted by y are alike in what y explains, and in nothing else.
     design = y - y.mean(axis=0)
@@ -83,8 +86,10 @@ def _features(X: Array, layout: Layout) -> Array:
     features = cells @ (np.hstack([by_cell, by_kind]) / spreads[:, None])
     features -= features.mean(axis=0)
     features /= features.std(axis=0) + 1e-300
-    if layout.is_ragged:  # Bags with one mean may still differ.
-        features = rows.mean(np.sin(features + np.arange(features.shape[1])).T).T
+    if layout.is_ragged:  # Bags with one mean are no copies, unless every step agrees.
+        steps_left = rows.spread(np.cumsum(rows.lengths)) - np.arange(len(cells))
+        rates = np.r_[1 + np.arange(_N_PROJECTIONS), np.zeros(_N_POOLED)]
+        features = rows.mean(np.sin(features + np.outer(steps_left, rates)).T).T
         features -= features.mean(axis=0)
     return features
 
@@ -108,7 +113,7 @@ def _neighbours(positions: Array) -> tuple[Array, Array, Array]:
 
 
 def _likeness(values: Array, rows: Array, partners: Array, others: Array) -> float:
-    """By how many standard errors the rows lie nearer to their partners than to others."""
+    """How much nearer the rows lie to partners than to others, in standard errors."""
     near, far = (
         np.linalg.norm(values[rows] - values[index], axis=1)
         for index in (partners, others)
@@ -128,7 +133,7 @@ def _runs(y: Array, errors: Array | None, order: Array) -> Array:
     classes = y[order].argmax(axis=1)
     starts = np.flatnonzero(np.diff(classes, prepend=-1))
     parts = np.split(order, starts[1:]) if len(starts) == len(set(classes)) else [order]
-    n_runs = 2 * _LEAST_RUNS
+    n_runs = _LEAST_RUNS
     if errors is not None:
         centred = np.vstack([errors[p] - errors[p].mean(axis=0) for p in parts])
         length = _RUN_LENGTH * len(parts) * _autocorrelation_time(centred)

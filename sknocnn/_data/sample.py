@@ -36,6 +36,7 @@ class Sample:
 
     block: Block  # A row's weight is the total over its copies.
     counts: Array  # How many separate observations each row stands for.
+    is_tied: Array  # Whether its X also occurs with another y.
     positions: Array  # Where each row first occurs in X.
     clusters: Array | None  # Rows with one number are held out together.
     worth: Worth
@@ -54,6 +55,7 @@ class Sample:
         return Sample(
             self.block.take(part),
             self.counts[part],
+            self.is_tied[part],
             self.positions[part],
             None if self.clusters is None else self.clusters[part],
             self.worth.scaled(factor),

@@ -85,7 +85,11 @@ def draw_sample(
     n_distinct = float(survey.n_rows)
     if drawn.repeats.max() > 1:
         n_distinct = min(n_drawn / fraction, n_distinct)
-    block, counts, weight = drawn.block, _counts(drawn), drawn.block.weights()
+    block, weight = drawn.block, drawn.block.weights()
+    order, is_tied = np.argsort(drawn.keys[:, 1]), np.zeros(n_drawn, bool)
+    tied = _same_as_next(block.X, drawn.keys[:, 1], order)
+    is_tied[order[tied]] = is_tied[order[tied + 1]] = True
+    counts = _counts(drawn, is_tied, layout)
     most_worth, clusters = float(n_drawn * counts.max()), None
     if block.groups is not None:  # All of a row's observations lie in its group.
         clusters, counts = group_codes(block.groups), np.ones(n_drawn)
@@ -93,6 +97,7 @@ def draw_sample(
     return Sample(
         block._replace(weight=weight / weight.mean() if np.ptp(weight) else None),
         counts,
+        is_tied,
         drawn.positions,
         clusters,
         Worth(float(counts.sum())),
@@ -102,25 +107,38 @@ def draw_sample(
     )
 
 
-def _counts(drawn: _Drawn) -> Array:
+def _counts(drawn: _Drawn, is_tied: Array, layout: Layout) -> Array:
     """How many separate observations each row stands for.
 
     Equal rows are copies of one observation, unless chance could have made them equal:
-    their X also occurs with another y, and their y in another row. Then the weight is a
-    count. If that holds for most rows, the data are a frequency table throughout.
+    their y occurs in another row, and their X does too or is likely to. Then the weight
+    is a count. If that holds for most rows, the data are a frequency table throughout.
     """
     block, weight = drawn.block, drawn.block.weights()
-    order, is_count = np.argsort(drawn.keys[:, 1]), np.zeros(len(weight), bool)
-    if not len(tied := _same_as_next(block.X, drawn.keys[:, 1], order)):
-        return np.ones(len(weight))
-    is_count[order[tied]] = is_count[order[tied + 1]] = True
-    _, which, totals = np.unique(
-        block.y, axis=0, return_inverse=True, return_counts=True
-    )
-    is_count &= totals[which.ravel()] > 1
-    is_count |= 2 * is_count.sum() >= len(is_count)
     weight = weight * max(drawn.repeats.sum() / weight.sum(), 1)
+    if weight.max() <= 1:
+        return np.ones(len(weight))
+    is_count = is_tied | _is_likely(layout.linear_features(block.X))
+    if block.y.shape[1] == 1:
+        is_count &= _n_others(block.y[:, 0]) > 0
+    is_count |= 2 * is_count.sum() >= len(is_count)
     return np.where(is_count, np.maximum(weight, 1), 1)
+
+
+def _is_likely(cells: Array) -> Array:
+    """Whether so many rows, with columns drawn apart, would as a rule repeat each."""
+    expected = np.full(len(cells), len(cells) - 1.0)
+    for column in cells.T:
+        expected *= _n_others(column) / max(len(cells) - 1, 1)
+        if expected.max() < 0.5:
+            break
+    return expected >= 0.5
+
+
+def _n_others(values: Array) -> Array:
+    """For each value, how many others equal it."""
+    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return counts[which] - 1
 
 
 def _rates(low: Array, high: Array, rng: np.random.Generator) -> Array:

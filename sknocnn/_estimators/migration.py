@@ -38,6 +38,7 @@ def migrated(attributes: dict[str, Any]) -> dict[str, Any]:
 def _from_format_2(attributes: dict[str, Any]) -> dict[str, Any]:
     state, added = dict(attributes["_state"]), {}
     name, loss = state["loss"]
+    loss = loss | {"grain": 0.0} if name == "poisson" else loss
     state |= {"format": 3, "loss": loss | {"name": name}}
     if "model" in state:  # A callback's model has only its formula.
         state |= _regrouped(state)

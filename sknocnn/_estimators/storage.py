@@ -50,7 +50,7 @@ _KEYS: dict[type, str] = {
     BagLayout: _LAYOUT_KEYS,
     SquaredError: "offset scale",
     Gamma: "offset scale",
-    Poisson: "offset scale is_count",
+    Poisson: "offset scale is_count grain",
     Huber: "offset scale width curvature",
     Quantile: "offset scale width curvature quantile",
     LogLoss: "offset scale n_classes weight",

@@ -266,7 +266,8 @@ class Candidate:
     @cached_property
     def held_out(self) -> HeldOut:
         rows, sample = self.arena.rows, self.arena.sample
-        n_lines = self.n_effective * self.network.n_outputs
+        # A label of K classes answers log₂ K questions, however many outputs it has.
+        n_lines = self.n_effective * np.log2(self.network.n_outputs + 1)
         # So near interpolation, a search fits any y. Only an exact fit tells.
         nonlinear = self.determined[self.penalty.is_nonlinear].sum()
         is_forced = (nonlinear > _FORCED * n_lines and not self.is_exact) or (
@@ -290,9 +291,7 @@ class Candidate:
         least-squares ridge on all columns, and for a teacher; 1 for a flexible fit."""
         network, determined = self.network, self.determined
         nonlinear = determined[self.penalty.is_nonlinear].sum() / determined.sum()
-        is_plain_ridge = (
-            self.arena.rows.loss.has_dispersion and "shared" not in network.weights
-        )
+        is_plain_ridge = "shared" not in network.weights
         return self.doubt * nonlinear + (1 - nonlinear) * (not is_plain_ridge) / 2
 
     @property

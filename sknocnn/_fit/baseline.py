@@ -10,7 +10,7 @@ from .arena import Arena, Candidate
 
 _ROWS_A_SLOPE = 2
 _STRIDE = 3.0
-_MOST_STRIDES = 8
+_MOST_STRIDES = 12
 
 
 def linear_models(arena: Arena) -> list[Candidate]:
@@ -59,15 +59,32 @@ def _ridge(arena: Arena, name: str) -> Candidate:
 
 def _walked(best: Candidate, name: str) -> Candidate:
     """The working target only approximates another loss: go on while that helps."""
-    for factor in (1 / _STRIDE, _STRIDE):
+    for factor in (_STRIDE, 1 / _STRIDE):
         first = best
         for _ in range(_MOST_STRIDES):
             precisions = {name: factor * best.penalty.precisions[name]}
             penalty = replace(best.penalty, precisions=precisions)
             trial = best.arena.descend(best.network, penalty)
-            if not trial.held_out_loss < best.held_out_loss:
+            gain = best.held_out_loss - trial.held_out_loss
+            if np.any(best.arena.rows.loss.smoothing):
+                # A few labels or events can favour a weak ridge by luck.
+                slopes = [_evidence_slope(each, name) for each in (best, trial)]
+                gain += np.log(factor) * np.mean(slopes)
+            if not gain > 0:
                 break
             best = trial
         if best is not first:
             break
     return best
+
+
+def _evidence_slope(candidate: Candidate, name: str) -> float:
+    """Of the log marginal likelihood by the log of the ridge α, in units of the loss.
+
+    That is (noise · degrees of freedom − α ‖slopes‖²) / 2n (MacKay, 1992).
+    """
+    where, penalty = candidate.network.slices[name], candidate.penalty
+    degrees = candidate.determined[where].sum()
+    noise = candidate.descent.local.noise(degrees, candidate.n_effective)
+    size = penalty.strengths[where] @ candidate.network.parameters[where] ** 2
+    return float(noise * degrees - size) / (2 * candidate.n_effective)

@@ -20,7 +20,8 @@ from .arena import Candidate
 from .finish import precision
 from .judge import estimate
 
-_FEW_ROWS = 12  # With so few the noise is itself in doubt, and is taken to be double.
+# With so few the noise is itself in doubt, and is taken to be double.
+_FEW_ROWS, _FEW_CLUSTERS = 12, 2
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ class Fit:
 
 
 def concluded(chosen: Candidate, found: Candidate, n_kernels: int) -> Fit:
-    problem, arena = found.arena.problem, found.arena
+    arena = found.arena
+    problem = replace(arena.problem, loss=arena.problem.loss.unsmoothed)
     network, local, hessian = found.network, found.descent.local, None
     if not local.is_finite:
         raise ValueError(
@@ -69,7 +71,7 @@ def concluded(chosen: Candidate, found: Candidate, n_kernels: int) -> Fit:
     fit = Fit(model, losses, found.descent.converged, first, *search)
     if problem.settings.compute_hessian and is_large:
         problem.monitor.begin("Hessian")
-        is_held = problem.sample.is_whole and len(arena.sample) == len(problem.sample)
+        is_held = arena.sample.is_whole and not np.any(arena.rows.loss.smoothing)
         rows = arena.rows_in(np.float64) if is_held else problem.all_rows(np.float64)
         fit = replace(fit, least_curvature=least_by_products(model, rows))
     return fit
@@ -103,6 +105,8 @@ def _noise_ratio(chosen: Candidate, model: Model) -> float:
         spare = max(1 - model.degrees_of_freedom / model.n_effective, 0)
         noise = max(noise - spare * variances.mean() / problem.loss.scale**2, noise / 4)
     noise *= 1 + _FEW_ROWS / chosen.n_effective
+    if arena.sample.clusters is not None:
+        noise *= 1 + _FEW_CLUSTERS / len(np.unique(arena.sample.clusters))
     trained = chosen.descent.local.noise(chosen.degrees_of_freedom, chosen.n_effective)
     return noise / ((model.noise if arena.sample.is_whole else trained) + 1e-300)
 

@@ -1,6 +1,6 @@
 """Which rows are held out together, and how many independent rows they are worth.
 
-Both follow from a fit's errors: first a ridge's, and then those of the chosen model.
+Both follow from a fit's errors: first a pilot's, and then those of the chosen model.
 """
 
 from dataclasses import replace
@@ -13,16 +13,38 @@ from .._optim.curvature import Inverse
 from .._optim.objective import HeldRows
 from .arena import Arena, Candidate
 from .baseline import linear_models
+from .judge import beats
 from .problem import Problem
+from .starts import Starts
+
+_SLIGHT = 0.5  # So little sharing hides no kernels.
+_N_KERNELS = 8  # Under "auto".
+_STEPS = 25
 
 
-def counted_by_ridge(problem: Problem) -> Problem:
-    sample, suspects = problem.sample, problem.suspects
+def counted_by_pilot(problem: Problem) -> Problem:
+    """By a ridge, or by a brief fit of kernels if that clearly beats it.
+
+    What a ridge cannot fit is alike in rows that are alike, as shared noise is.
+    """
+    sample, suspects, settings = problem.sample, problem.suspects, problem.settings
     if suspects is not None:
         sample = replace(sample, clusters=suspects.clusters())
     if sample.is_simple:
         return problem
-    return counted_by(linear_models(Arena(replace(problem, sample=sample), sample))[0])
+    ridge = linear_models(Arena(replace(problem, sample=sample), sample))[0]
+    problem = counted_by(ridge)
+    if settings.n_kernels == 0 or problem.sample.worth.sharing < _SLIGHT:
+        return problem
+    # Kernels get the benefit of the doubt, but are judged on the same clusters.
+    sample = replace(problem.sample, worth=Worth(problem.sample.worth.n_separate))
+    arena = Arena(problem, sample)
+    starts = Starts(arena, settings.n_kernels or _N_KERNELS)
+    start = starts.free(settings.first_terms, arena.target)
+    kernels = arena.descend(start, n_steps=_STEPS, is_rough=True)
+    return (
+        counted_by(kernels) if beats(kernels, replace(ridge, arena=arena)) else problem
+    )
 
 
 def counted_by(candidate: Candidate) -> Problem:

@@ -124,7 +124,7 @@ def _continued(
         network=network,
         descent=descent,
         n_effective=n_rows,
-        is_on_all_rows=n_rows > arena.rows.n_effective,
+        is_on_all_rows=not arena.sample.is_whole,
     )
 
 

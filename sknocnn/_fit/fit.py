@@ -15,7 +15,7 @@ from .._model.network import Network
 from .arena import Arena, Candidate
 from .baseline import linear_models
 from .conclusion import Fit, concluded
-from .effective_rows import counted_by, counted_by_ridge
+from .effective_rows import counted_by, counted_by_pilot
 from .finish import finish, with_what_all_rows_show
 from .judge import choose, record
 from .kernel_count import count_kernels, recounted, without_spare_kernels
@@ -75,12 +75,12 @@ def _fit(drawn: Drawn, monitor: Monitor, seed: int, earlier: Model | None) -> Fi
     problem = prepare(drawn, monitor, seed)
     monitor.begin("search")
     if problem.settings.fixed_step is not None:
-        return _by_fixed_steps(counted_by_ridge(problem), earlier)
-    fit = concluded(*_minimum(counted_by_ridge(problem), earlier))
+        return _by_fixed_steps(counted_by_pilot(problem), earlier)
+    fit = concluded(*_minimum(counted_by_pilot(problem), earlier))
     if monitor.has_stopped or not (fill := completion(fit.model, problem.unfilled)):
         return fit
     monitor.begin("search")
-    problem = counted_by_ridge(prepare(drawn, monitor, seed, fill))
+    problem = counted_by_pilot(prepare(drawn, monitor, seed, fill))
     return concluded(*_minimum(problem, fit.model))
 
 

@@ -23,7 +23,7 @@ _FEW_ROWS = 20  # With so few, the error is itself in doubt, and the margin doub
 
 
 def choose(field: Sequence[Candidate]) -> Candidate:
-    """All candidates are of the same rows. The result is one that the settings allow."""
+    """All candidates are of the same rows. The settings allow the result."""
     problem = field[0].arena.problem
     field = [c for c in field if problem.settings.allows(c.network)] or field
     if len(field) == 1:

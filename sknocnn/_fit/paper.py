@@ -122,6 +122,5 @@ def fixed_step_descent(
         path[-1], local, penalty, losses=tuple(losses), converged=converged
     )
     network = start.with_parameters(path[-1])
-    is_more = rows.n_effective > arena.rows.n_effective
     found = Candidate(arena, network, descent, start, rows.n_effective)
-    return replace(found, is_on_all_rows=is_more), path
+    return replace(found, is_on_all_rows=not arena.sample.is_whole), path

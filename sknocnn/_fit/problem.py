@@ -138,6 +138,10 @@ def prepare(
         float(np.max(survey.y_high - survey.y_low)),
     )
     loss = settings.loss.null_fit(y, shares, y_range)
+    if settings.alpha is None:
+        loss = loss.smoothed(
+            sample.block.y, sample.counts * sample.n_distinct / len(sample)
+        )
     n_supported = len(sample) * len(loss.contrasts) // _ROWS_A_DIRECTION + 1
     frame = measure_frame(
         measured.block._replace(weight=shares), layout, survey, n_supported

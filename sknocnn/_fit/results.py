@@ -46,7 +46,7 @@ def as_lines(columns: dict[str, Any]) -> list[str]:
     names = "terms", "n_kernels", "held_out_loss", "standard_error", "chosen"
     entries = zip(*(columns[name] for name in names), strict=True)
     return [f"{names[0]:56}{names[1]:>10}{names[2]:>15}{names[3]:>16}"] + [
-        f"{terms:56}{count:10}{loss:15.4g}{error:16.2g}{'  chosen' if is_chosen else ''}"
+        f"{terms:56}{count:10}{loss:15.4g}{error:16.2g}" + "  chosen" * bool(is_chosen)
         for terms, count, loss, error, is_chosen in entries
     ]
 

@@ -180,7 +180,8 @@ class MeanLoss:
 def mean_local(loss: Loss, *sums: Any) -> Local:
     value, squares, fisher, gradient, curvature = sums
     if loss.has_dispersion:
-        return Local(value, gradient, curvature, squares / (fisher or 1e-300))
+        dispersion = max(squares / (fisher or 1e-300), loss.least_dispersion)
+        return Local(value, gradient, curvature, dispersion)
     return Local(value, gradient, curvature, 2 * value, loss.known_dispersion)
 
 

@@ -216,7 +216,7 @@ def _rescaled(model: Model, sample: Sample, share: float) -> Model:
 def _arrival(
     model: Model, rows: Training, settings: Settings, seed: int
 ) -> Arrival | None:
-    """None if no row has weight. A value is not wild if the model has learnt from it."""
+    """None if no row has weight. No value within the model's range is wild."""
     layout, size = settings.layout, settings.search_rows
     if (survey := take_survey(rows, layout)) is None:
         return None

@@ -6,13 +6,18 @@ A loss works on a standardised target and on standardised raw predictions, shape
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy import special
 
 from ..._typing import Array
+
+
+def unseen_share(n_seen: Array) -> Array:
+    """The chance of an outcome that so many trials never gave (Jeffreys' prior)."""
+    return 0.5 / (n_seen + 1)
 
 
 class Spread(NamedTuple):
@@ -26,6 +31,7 @@ class Spread(NamedTuple):
 class Loss(ABC):
     offset: Array | float = 0.0
     scale: float = 1.0
+    smoothing: Array | float = field(default=0.0, kw_only=True)  # See `smoothed`.
 
     name: ClassVar[str]
     is_quadratic: ClassVar[bool] = False
@@ -48,6 +54,11 @@ class Loss(ABC):
         return self.scale**2
 
     @property
+    def least_dispersion(self) -> float:
+        """What y must have, however well a fit follows its training rows."""
+        return 0.0
+
+    @property
     def known_dispersion(self) -> float:
         """For a loss that has none to estimate."""
         return 1.0
@@ -58,6 +69,19 @@ class Loss(ABC):
     @abstractmethod
     def null_fit(self, y: Array, shares: Array, y_range: float) -> Self:
         """The loss, centred on the best constant for a sample of the user's y."""
+
+    def smoothed(self, y: Array, counts: Array) -> Self:
+        """The loss for training, on rows like these that each occur `counts` times.
+
+        A label, or a count of 0, is fitted exactly only at infinity, where the loss is
+        flat and no longer tells how unsure the fit is. So the targets move a little
+        toward the outcomes that were not seen, and the more so the fewer they are.
+        """
+        return self
+
+    @property
+    def unsmoothed(self) -> Self:
+        return replace(self, smoothing=0.0)
 
     def standardise(self, y: Array) -> Array:
         return (y - self.offset) / self.scale

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from ..._typing import Array
-from .base import Loss, Spread
+from .base import Loss, Spread, unseen_share
 from .scales import mean_and_spread
 
 _LARGEST_EXPONENT = 200
@@ -47,11 +47,17 @@ class _LogLink(Loss):
 @dataclass(frozen=True)
 class Poisson(_LogLink):
     is_count: bool = False  # Whether y is whole numbers, rather than rates.
+    grain: float = 0.0  # The least positive y, times the share of zeros.
     name = "poisson"
 
     @property
     def unit(self) -> float:
         return self.scale**2 * float(np.exp(self.offset))
+
+    @property
+    def least_dispersion(self) -> float:
+        """A y of mean μ that is either 0 or at least g has a variance of μ (g − μ)."""
+        return self.grain / self.unit
 
     def check(self, low: float, high: float) -> None:
         if low < 0:
@@ -61,7 +67,18 @@ class Poisson(_LogLink):
             )
 
     def null_fit(self, y: Array, shares: Array, y_range: float) -> Self:
-        return replace(super().null_fit(y, shares, y_range), is_count=not (y % 1).any())
+        grain = shares @ (y[:, 0] == 0) * y[y > 0].min(initial=y.max())
+        centred = super().null_fit(y, shares, y_range)
+        return replace(centred, is_count=not (y % 1).any(), grain=float(grain))
+
+    def smoothed(self, y: Array, counts: Array) -> Self:
+        """If most rows are 0, the others give half an event to all."""
+        n_events = counts @ (y[:, 0] > 0)
+        share_of_zeros = 1 - n_events / counts.sum()
+        return replace(self, smoothing=share_of_zeros * unseen_share(n_events))
+
+    def standardise(self, y: Array) -> Array:
+        return super().standardise(y) * (1 - self.smoothing) + self.smoothing
 
     def deviance(self, raw: Array, y: Array) -> Array:
         mean = self._mean(raw)

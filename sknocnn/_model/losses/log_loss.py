@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg, special
 
 from ..._typing import Array
-from .base import Loss
+from .base import Loss, unseen_share
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,15 @@ class LogLoss(Loss):
         offset = logits @ np.linalg.pinv(self._to_logits)
         return replace(self, offset=offset, weight=float(weight))
 
+    def smoothed(self, y: Array, counts: Array) -> Self:
+        """Each class gives half a row to the others, as in Platt (1999)."""
+        n_rows = np.bincount(y.argmax(axis=1), counts, self.n_classes)
+        return replace(self, smoothing=unseen_share(np.maximum(n_rows, 1)))
+
     def standardise(self, y: Array) -> Array:
-        return y
+        given = y * self.smoothing
+        received = (given.sum(axis=1, keepdims=True) - given) / (self.n_classes - 1)
+        return y - given + received
 
     def _log_chances(self, raw: Array) -> Array:
         logits = (raw + self.offset) @ self._to_logits
