@@ -5,8 +5,11 @@ from copy import deepcopy
 import numpy as np
 from problems import gaussian
 from scipy import special
+from sklearn.linear_model import RidgeCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
-from sknocnn import NonOverlappingCNNRegressor
+from sknocnn import NonOverlappingCNNClassifier, NonOverlappingCNNRegressor
 
 # Written apart from the package's own, to be checked against.
 FUNCTIONS = {
@@ -25,6 +28,24 @@ ARCHITECTURES = ["plain", "weighted", "positional"]
 
 def regressor(*args, **options):
     return NonOverlappingCNNRegressor(*args, **{"random_state": 0, **options})
+
+
+def classifier(*args, **options):
+    return NonOverlappingCNNClassifier(*args, **{"random_state": 0, **options})
+
+
+def ridge():
+    return make_pipeline(StandardScaler(), RidgeCV(np.logspace(-4, 5, 28)))
+
+
+def coverage(model, X, y, level=0.95):
+    low, high = model.predict_interval(X, level).T
+    return np.mean((low <= y) & (y <= high))
+
+
+def signal(X):
+    """One tanh kernel on patches of three features; about unit spread on four."""
+    return np.tanh(X.reshape(len(X), -1, 3) @ [1, -0.7, 0.3]).sum(axis=1) / 1.5
 
 
 def planted(n=2000, activation="relu", seed=0, k=6, r=4, t=3, **options):

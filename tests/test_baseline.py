@@ -2,17 +2,13 @@
 
 import numpy as np
 import pytest
-from helpers import demand, forward, planted, regressor, weather
+from helpers import coverage, demand, forward, planted, regressor, ridge, weather
 from numpy.testing import assert_allclose
 from ordinary import shape_of, trial
 from sklearn.datasets import load_breast_cancer, make_friedman1
-from sklearn.linear_model import Ridge, RidgeCV
+from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, scale
-
-
-def ridge():
-    return make_pipeline(StandardScaler(), RidgeCV(np.logspace(-4, 5, 28)))
 
 
 def linear_table(n, d, seed, noise=0.5):
@@ -20,11 +16,6 @@ def linear_table(n, d, seed, noise=0.5):
     X, slopes = rng.standard_normal((n + 1500, d)), rng.standard_normal(d)
     y = X @ slopes / np.linalg.norm(slopes) + noise * rng.standard_normal(len(X))
     return X[:n], y[:n], X[n:], y[n:]
-
-
-def coverage(model, X, y):
-    low, high = model.predict_interval(X).T
-    return np.mean((low <= y) & (y <= high))
 
 
 @pytest.mark.parametrize(
@@ -159,10 +150,3 @@ def test_a_peak_is_kept_only_where_there_is_one(seed):
         model = regressor(2).fit(X[:600], y[:600])
         assert model.score(X[600:], y[600:]) > 0.985  # The noise allows 0.99.
         assert ("max" in model.pooling_) == (pooling == "max")
-
-
-def test_verbose_lists_the_models_and_the_reason(capsys):
-    regressor(3, 3, verbose=2).fit(*demand())
-    shown = capsys.readouterr().err
-    assert all(word in shown for word in ("linear (columns)", "positional", "worse"))
-    assert shown.count("chosen") == 1

@@ -63,13 +63,15 @@ def test_a_callback_can_stop_the_fit(options):
     assert 0 < model.score(X, y) < 1 - 1e-12
 
 
-def test_verbose_2_says_why_a_model_won(capsys):
+def test_verbose_2_prints_the_search_results(capsys):
     X, y = demand()
     loud = regressor(3, 3, verbose=2).fit(X, y)
     lines = capsys.readouterr().err.splitlines()
     winners = [line for line in lines if "chosen" in line]
     assert loud.architecture_ in winners[-1]
-    assert any("linear" in line and "worse" in line for line in lines)
+    for terms in loud.search_results_["terms"]:
+        assert any(line.startswith(terms) for line in lines)
+    assert any("worth 400 independent" in line for line in lines)
     assert_array_equal(loud.coef_, regressor(3, 3).fit(X, y).coef_)
 
 

@@ -7,10 +7,14 @@ import pytest
 from layouts import observe
 from numpy.testing import assert_allclose
 from scipy import optimize
-from sklearn.linear_model import BayesianRidge
+from sklearn.linear_model import BayesianRidge, Ridge
+from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
+from sknocnn._data.rows import Block
+from sknocnn._data.sample import Sample, Worth
 from sknocnn._estimators.shapes import make_layout
 from sknocnn._inference.held_out import estimate_held_out
+from sknocnn._inference.ridge_path import ALPHAS, best_ridge
 from sknocnn._model.batch import Batch
 from sknocnn._model.frame import identity_frame
 from sknocnn._model.losses import LOSSES, LogLoss
@@ -149,8 +153,11 @@ def test_a_fixed_penalty_stays_and_a_tuned_one_vanishes_with_the_noise():
         ("multiclass", (60, 6), 1 / 3),
     ],
 )
-def test_held_out_estimate_against_refits(target, shape, tolerance):
+@pytest.mark.parametrize("sizes", [[1], [1, 2, 3], [20]], ids=str)
+def test_held_out_estimate_against_refits(target, shape, tolerance, sizes):
+    """Clusters of 20 rows outnumber the parameters of a narrow task."""
     task, n = make_task(target, *shape), shape[0]
+    sample = clustered(task.X, task.y, np.minimum(sizes, n // 5))
     found = task.solve(2.0)
     task.network = task.network.with_parameters(found.parameters)
     ridge = found.penalty.strengths / n
@@ -159,12 +166,36 @@ def test_held_out_estimate_against_refits(target, shape, tolerance):
         found.local.curvature.inverse(ridge),
         found.local.gradient + ridge * found.parameters,
         task.rows,
-        np.ones(n),
+        sample if max(sizes) > 1 else replace(sample, clusters=None),
     )
-    others = (
-        replace(task, X=np.delete(task.X, i, 0), y=np.delete(task.y, i, 0))
-        for i in range(n)
-    )
-    refits = [task.raw(each.solve(2.0).parameters)[i] for i, each in enumerate(others)]
+    refits = np.empty_like(estimate.raw)
+    for is_out in sample.clusters == np.unique(sample.clusters)[:, None]:
+        others = replace(task, X=task.X[~is_out], y=task.y[~is_out])
+        refits[is_out] = task.raw(others.solve(2.0).parameters)[is_out]
     shift = np.linalg.norm(refits - task.raw(found.parameters))
     assert np.linalg.norm(estimate.raw - refits) < tolerance * shift
+
+
+def clustered(X, y, sizes):
+    """The rows as a sample, in scattered clusters whose sizes take turns."""
+    n, rng = len(y), np.random.default_rng(0)
+    clusters = rng.permutation(np.arange(n).repeat(np.resize(sizes, n))[:n])
+    rows = np.ones(n), np.zeros(n, bool), np.arange(n), clusters
+    return Sample(Block(X, y), *rows, Worth(n), n, n, is_whole=True)
+
+
+@pytest.mark.parametrize("width", [5, 90])
+@pytest.mark.parametrize("sizes", [[1], [2, 7], [15]], ids=str)
+def test_the_ridge_path_is_scikit_learns_search_by_groups(width, sizes):
+    rng = np.random.default_rng(width)
+    X = rng.standard_normal((60, width)) + rng.standard_normal((60, 1))
+    y = 0.6 * X.mean(axis=1, keepdims=True) + 0.4 * rng.standard_normal((60, 1))
+    sample = clustered(X, y, sizes)
+    alpha, error = best_ridge(X, np.ones((60, 1)), y, sample.shares, sample)
+    folds = {"groups": sample.clusters, "cv": LeaveOneGroupOut()}
+    errors = [
+        np.mean((cross_val_predict(Ridge(each), X, y[:, 0], **folds) - y[:, 0]) ** 2)
+        for each in alpha * (ALPHAS[1] / ALPHAS[0]) ** np.array([0, -1, 1])
+    ]
+    assert error == pytest.approx(errors[0], rel=1e-6)
+    assert np.argmin(errors) == 0

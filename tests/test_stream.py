@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from helpers import (
     ARCHITECTURES,
+    coverage,
     demand,
     fitted_state,
     forward,
@@ -166,11 +167,6 @@ def table(kind, n, seed):
 
 def half_mse(model, X, y):
     return np.mean((model.predict(X) - y) ** 2) / 2
-
-
-def coverage(model, X, y):
-    low, high = model.predict_interval(X).T
-    return np.mean((low <= y) & (y <= high))
 
 
 ORDERS = ["shuffled", "hottest", "by y", "trend", "idle", "after fit"]

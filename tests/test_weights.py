@@ -1,13 +1,18 @@
-"""Repeated rows, weights and extreme cells; and the sampler that has to bear them."""
+"""Repeated rows and weights; and the sampler that has to bear them."""
+
+from itertools import product
 
 import dask.array as da
 import numpy as np
 import pytest
-from helpers import forward, planted, regressor, weather
+from helpers import classifier, forward, planted, regressor, signal, weather
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 from sklearn.ensemble import HistGradientBoostingRegressor
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.metrics import log_loss
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.class_weight import compute_sample_weight
 
 from sknocnn._data.layout import GridLayout
 from sknocnn._data.rows import ArrayRows, Block
@@ -57,7 +62,7 @@ def test_one_heavy_row(weight):
 @pytest.mark.parametrize(("sigma", "seed"), [(2, 0), (3, 1)])
 def test_lognormal_weights(sigma, seed):
     X, y, test, _ = days(seed)
-    weight = np.random.default_rng(seed).lognormal(0, sigma, len(y))
+    weight = np.random.default_rng([seed, 1]).lognormal(0, sigma, len(y))
     boosted = HistGradientBoostingRegressor(random_state=0).fit(X, y, weight)
     assert score(X, y, test, weight) > boosted.score(*test)
 
@@ -100,34 +105,95 @@ def test_inverse_variances_give_the_errors_of_curve_fit():
 
 
 @pytest.mark.parametrize("n", [300, 3000, 12_000])
-def test_counts_give_the_errors_of_repeats_at_every_size(n):
+def test_copies_count_once_at_every_size(n):
     X, y, _ = planted(n, noise=0.1, k=3, t=2)
-    once, counted, repeated, relative = (
-        regressor(2, 3, "relu").fit(*data).coef_std_
+    once, *others = (
+        regressor(2, 3, "relu").fit(*data)
         for data in (
             (X, y),
-            (X, y, np.full(n, 10)),
             (X.repeat(10, axis=0), y.repeat(10)),
-            (X, y, np.full(n, 11)),
+            *((X, y, np.full(n, weight)) for weight in (5, 5.001, 11, 1000)),
         )
     )
-    assert np.isfinite(once).all()
-    assert_allclose([counted, repeated], [once / np.sqrt(10)] * 2, rtol=0.03)
-    assert_allclose(relative, once, rtol=1e-3)
+    assert np.isfinite(once.coef_std_).all()
+    for model in others:  # Past the sample's size, the distinct rows are estimated.
+        assert_allclose(model.coef_std_, once.coef_std_, rtol=0.03)
+        assert model.n_effective_ == pytest.approx(n, rel=0.05)
 
 
-@pytest.mark.parametrize("value", [99999, -9999])
-def test_one_wild_cell(value):
-    X, y, test, _ = days(5, 500, 24)
-    clean = score(X, y, test)
-    X[17, 6] = value
-    assert score(X, y, test) > clean - 0.02
+def frequency_table(people, seed=0):
+    """Three flags and an outcome, with a count for each; and each pattern's chance."""
+    cells = np.array(list(product([0, 1], repeat=3)), float)
+    chances = special.expit(cells @ [2, -1.5, 0.7] - 0.5)
+    cases = np.random.default_rng(seed).binomial(people, chances)
+    table = np.r_[cells, cells], np.repeat([1, 0], 8), np.r_[cases, people - cases]
+    return *table, chances
 
 
-def test_prediction_never_clips():
-    X = np.random.default_rng(0).standard_normal((300, 4))
-    y, X[0, 0] = X.sum(axis=1), 99999
-    assert regressor().fit(X, y).predict([[1e5, 0, 0, 0]]) == pytest.approx(1e5, 0.01)
+@pytest.mark.parametrize("people", [5, 20, 21, 1000, 10**7])
+def test_a_frequency_table_is_its_people(people):
+    X, y, counts, chances = frequency_table(people)
+    model = classifier().fit(X, y, counts)
+    assert model.n_effective_ == pytest.approx(8 * people)
+    error = np.sqrt(np.mean((model.predict_proba(X[:8])[:, 1] - chances) ** 2))
+    assert error < 0.5 / np.sqrt(people)  # That of each cell's own share, at the most.
+    nudged = classifier().fit(X, y, 1.0002 * counts)
+    assert_allclose(nudged.predict_proba(X), model.predict_proba(X), atol=2e-3)
+    if people < 10**7:
+        repeated = classifier().fit(X.repeat(counts, axis=0), y.repeat(counts))
+        assert_allclose(repeated.predict_proba(X), model.predict_proba(X), atol=1e-6)
+
+
+def test_small_weights_leave_each_row_an_observation():
+    X, y, counts, _ = frequency_table(100)
+    X, y = X.repeat(counts, axis=0), y.repeat(counts)
+    assert classifier().fit(X, y, 1e-6).n_effective_ == pytest.approx(800)
+
+
+def test_populations_are_no_counts_of_a_measured_target():
+    """X repeats, but a thousand people would not share y to the last digit."""
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 2, (300, 6))
+    y, weight = X[:, 0] + rng.normal(size=300), rng.integers(1000, 2000, 300)
+    assert 250 < regressor().fit(X, y, weight).n_effective_ <= 300
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_balancing_weights_are_the_balanced_class_weight(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((22_000, 12))
+    y = rng.random(len(X)) < special.expit(signal(X) - 4)
+    (X, new_X), (y, new_y) = np.split(X, [2000]), np.split(y, [2000])
+    weight, new_weight = (compute_sample_weight("balanced", v) for v in (y, new_y))
+    by_row, by_class = (
+        log_loss(new_y, model.predict_proba(new_X), sample_weight=new_weight)
+        for model in (
+            classifier(kernel_size=3).fit(X, y, weight),
+            classifier(kernel_size=3, class_weight="balanced").fit(X, y),
+        )
+    )
+    assert by_row < min(by_class + 0.02, np.log(2))
+
+
+def test_weights_on_a_region_are_honoured_by_the_choice():
+    """The truth bends only in the twentieth of the rows that has the weight."""
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0, 1, (42_000, 2))
+    is_heavy = X[:, 0] > 0.95
+    y = X[:, 1] + 2 * is_heavy * (X[:, 1] - 0.5) ** 2 + rng.normal(0, 0.1, len(X))
+    model = regressor().fit(X[:2000], y[:2000], np.where(is_heavy, 1000, 1)[:2000])
+    error = (model.predict(X) - y)[2000:][is_heavy[2000:]]
+    assert np.std(error) < 0.12  # The best line leaves 0.18.
+
+
+def test_fixed_alpha_stands_beside_the_weighted_sum():
+    rng = np.random.default_rng(0)
+    X, weight = rng.standard_normal((200, 5)), rng.choice([20.5, 30.5], 200)
+    y = X.sum(axis=1) + rng.normal(size=200)
+    scaled = StandardScaler().fit(X, sample_weight=weight).transform(X)
+    expected = Ridge(3000).fit(scaled, y, weight).predict(scaled)
+    model = regressor(0, alpha=3000).fit(X, y, weight)
+    assert_allclose(model.predict(X), expected, atol=5e-3)
 
 
 def test_feature_that_varies_by_rounding_alone():

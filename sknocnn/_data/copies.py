@@ -4,6 +4,8 @@ Where rows fill q dimensions, the number within a distance d of a row grows as d
 the k-th nearest lies at D, then chance puts k · (d / D)^q rows within d.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy import special
 
@@ -14,7 +16,7 @@ _MOST_RANK = 32  # Of the row that sets the scale. Fewer than that can be one's 
 _ROWS_A_RANK = 16
 _CHANCE = 0.01
 _EXCESS = 5  # Times the close rows that chance would give, and as many at the least.
-_VALUES_AT_ONCE = 2_000_000
+_VALUES_AT_ONCE, _LEAST_AT_ONCE = 300_000, 8
 
 
 def near_copies(features: Array, classes: Array) -> Array:
@@ -22,7 +24,8 @@ def near_copies(features: Array, classes: Array) -> Array:
     rows = np.arange(len(features))
     rank = min(len(rows) // _ROWS_A_RANK, _MOST_RANK)
     lines = np.column_stack([features, (features**2).sum(axis=1)]).astype(np.float32)
-    nearest = _nearest(_squared_distances(lines, rows[:_N_PROBES]), 2 * rank)
+    probed = _squared_distances(lines, rows[:_N_PROBES])
+    nearest = np.vstack([_nearest(squares, 2 * rank) for _, squares in probed])
     growth = np.median(np.log(nearest[:, -1] / nearest[:, rank - 1]))
     dimension = 2 * np.log(2) / max(growth, 1e-3)
 
@@ -33,8 +36,8 @@ def near_copies(features: Array, classes: Array) -> Array:
         return rows
 
     originals = rows.copy()
-    for part in np.array_split(rows, 1 + len(rows) ** 2 // _VALUES_AT_ONCE):
-        nearest = _nearest(squares := _squared_distances(lines, part), rank)
+    for part, squares in _squared_distances(lines, rows):
+        nearest = _nearest(squares, rank)
         is_copy = _chances(nearest, dimension) < _CHANCE
         squares[np.arange(len(part)), part] = 0
         reach = (nearest * is_copy).max(axis=1, keepdims=True)
@@ -62,11 +65,13 @@ def _chances(nearest: Array, dimension: float) -> Array:
     )  # Every count is one more try.
 
 
-def _squared_distances(lines: Array, part: Array) -> Array:
-    """From some rows to all. A line holds the features, and then their squared norm."""
-    own, norms = lines[part], lines[part, -1:]
-    own[:, :-1] *= -2
-    own[:, -1] = 1
-    squares = own @ lines.T
-    squares += norms
-    return np.maximum(squares, 1e-6 * norms + 1e-30, out=squares)  # Less is rounding.
+def _squared_distances(lines: Array, rows: Array) -> Iterator[tuple[Array, Array]]:
+    """From a few of `rows` at a time to all. A line ends in its own squared norm."""
+    step = max(_VALUES_AT_ONCE // len(lines), _LEAST_AT_ONCE)
+    for part in np.split(rows, range(step, len(rows), step)):
+        own, norms = -2 * lines[part], lines[part, -1:]
+        own[:, -1] = 1
+        squares = own @ lines.T
+        squares += norms
+        # Anything less is rounding.
+        yield part, np.maximum(squares, 1e-6 * norms + 1e-30, out=squares)

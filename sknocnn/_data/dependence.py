@@ -9,9 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import fft
 
+from .._linalg import least_squares
 from .._typing import Array
 from .copies import near_copies
 from .layout import Layout
+from .rows import Block
 from .sample import Sample
 from .survey import varies
 
@@ -39,15 +41,15 @@ class Suspects:
         originals, rows = self.originals, np.arange(len(self.sample))
         if self.is_series:
             order = _in_order(self.sample, originals)
-            pairs = _neighbours(self.sample.positions[order])
-            if errors is None or _likeness(errors[order], *pairs) > _ALIKE_IN_ERROR:
+            pairs = _neighbours(self.sample.positions, order)
+            if errors is None or _likeness(*errors[pairs]) > _ALIKE_IN_ERROR:
                 runs = np.zeros(len(rows), int)
                 runs[order] = _runs(self.sample.block.y, errors, order)
                 return runs[originals]
         if not len(copies := np.flatnonzero(originals != rows)):
             return None
-        pairs = copies, originals[copies], copies - 1
-        is_shared = errors is None or _likeness(errors, *pairs) > _ALIKE_IN_ERROR
+        pairs = np.array([copies, originals[copies], copies - 1])
+        is_shared = errors is None or _likeness(*errors[pairs]) > _ALIKE_IN_ERROR
         return originals if is_shared else None
 
 
@@ -61,14 +63,26 @@ def find_suspects(sample: Sample, layout: Layout) -> Suspects | None:
         lines, classes = features[untied, :_N_PROJECTIONS], y[untied].argmax(axis=1)
         originals[untied] = untied[near_copies(lines, classes)]
     order = _in_order(sample, originals)
-    # Rows that are sorted by y are alike in what y explains, and in nothing else.
-    design = y - y.mean(axis=0)
-    design /= np.abs(design).max() or 1
-    features -= design @ (np.linalg.pinv(design.T @ design) @ (design.T @ features))
-    firsts, nexts, others = order[np.array(_neighbours(sample.positions[order]))]
-    is_series = _likeness(features, firsts, nexts, others) > _ALIKE_IN_X
+    rows = _neighbours(sample.positions, order)
+    left = _beyond_sort_keys(features[rows], sample.block.take(rows.ravel()), layout)
+    is_series = _likeness(*left) > _ALIKE_IN_X
     is_suspect = is_series or len(order) < len(sample)
     return Suspects(sample, originals, is_series) if is_suspect else None
+
+
+def _beyond_sort_keys(features: Array, block: Block, layout: Layout) -> Array:
+    """The features of `_neighbours`, less their fit on y and on any sorted column.
+
+    Sorted rows are alike in what their key explains, and in nothing else.
+    """
+    cells = layout.linear_features(block.X)
+    firsts, nexts, _ = np.split(cells, 3)
+    is_sorted = (firsts <= nexts).all(axis=0) ^ (firsts >= nexts).all(axis=0)
+    keys = np.hstack([block.y, cells[:, is_sorted]], dtype=float)
+    keys = (keys - keys.mean(axis=0)) / (np.ptp(keys, axis=0) + 1e-300)
+    lines = features.reshape(len(keys), -1)
+    left = lines - lines.mean(axis=0) - keys @ least_squares(keys, lines, 1e-12)
+    return left.round(6).reshape(features.shape)
 
 
 def _features(X: Array, layout: Layout) -> Array:
@@ -100,29 +114,26 @@ def _in_order(sample: Sample, originals: Array) -> Array:
     return rows[np.argsort(sample.positions[rows])]
 
 
-def _neighbours(positions: Array) -> tuple[Array, Array, Array]:
-    """Among ordered rows: some rows, the next of each, and one about √n further on.
+def _neighbours(positions: Array, order: Array) -> Array:
+    """Three lines of indices: some rows, the next of each, and one about √n further on.
 
     A sort makes the last two equally like the first; a series does not. A sample of a
     long series has gaps, so the rows are those that lie nearest to their next.
     """
-    rng, reach = np.random.default_rng(0), int(2 * np.sqrt(len(positions)))
-    rows = rng.permutation(max(len(positions) - reach - 1, 0))
-    rows = rows[np.argsort(np.diff(positions)[rows], kind="stable")[:_MOST_PAIRS]]
-    return rows, rows + 1, rows + rng.integers(2, reach + 2, len(rows))
+    rng, reach = np.random.default_rng(0), int(2 * np.sqrt(len(order)))
+    places = rng.permutation(max(len(order) - reach - 1, 1))
+    gaps = np.diff(positions[order], append=0)[places]
+    places = places[np.argsort(gaps, kind="stable")[:_MOST_PAIRS]]
+    further = places + rng.integers(2, reach + 2, len(places))
+    return order.take([places, places + 1, further], mode="clip")
 
 
-def _likeness(values: Array, rows: Array, partners: Array, others: Array) -> float:
+def _likeness(values: Array, partners: Array, others: Array) -> float:
     """How much nearer the rows lie to partners than to others, in standard errors."""
-    near, far = (
-        np.linalg.norm(values[rows] - values[index], axis=1)
-        for index in (partners, others)
-    )
-    if len(rows) < 2:
-        return 0.0
+    near, far = (np.linalg.norm(values - each, axis=1) for each in (partners, others))
     # Ranks would let tiny differences count, and plain values would let outliers.
     gaps = np.tanh((far - near) / (far.mean() + 1e-300))
-    return float(gaps.mean() / (gaps.std() + 1e-300) * np.sqrt(len(rows)))
+    return float(gaps.mean() / (gaps.std() + 1e-300) * np.sqrt(len(gaps) - 1))
 
 
 def _runs(y: Array, errors: Array | None, order: Array) -> Array:

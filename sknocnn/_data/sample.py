@@ -10,6 +10,8 @@ import numpy as np
 from .._typing import Array
 from .rows import Block
 
+_HEAVIEST = 10
+
 
 class Worth(NamedTuple):
     """Rows are worth n_separate / (1 + sharing) independent ones of equal weight.
@@ -82,14 +84,21 @@ class Sample:
 
     @cached_property
     def capped_shares(self) -> Array:
-        """The same, with no one of n observations above 1/√n (Ionides, 2008).
+        """The same, with no observation heavier than the tenth heaviest.
 
-        Then no single row decides a comparison. Each class keeps its total.
+        Then no few rows decide a comparison. Each class keeps its total.
         """
-        capped = np.minimum(self.shares, self.counts / np.sqrt(len(self)))
+        each, rank = self.shares / self.counts, min(_HEAVIEST, len(self) // 10 + 1)
+        capped = np.minimum(each, np.partition(each, -rank)[-rank]) * self.counts
         classes = self.block.y.argmax(axis=1)
         totals, left = (np.bincount(classes, s) for s in (self.shares, capped))
         return capped * totals[classes] / left[classes]
+
+    @cached_property
+    def n_clusters(self) -> float:
+        if self.clusters is None:
+            return float(self.counts.sum())
+        return len(np.unique(self.clusters))
 
     def cluster_sums(self, values: Array) -> Array:
         """Of a value for each row."""

@@ -140,6 +140,8 @@ def _vector(
         values = computed(values)
     if not (place and place_of(values) and values.ndim == 1):
         values = as_values(to_numpy(values), name, labels)
+    if values.shape[1:] not in ((), (1,)):
+        raise ValueError(f"{name} should be a 1d array, but has shape {values.shape}.")
     if values.ndim != 1:
         values = column_or_1d(values, warn=name == "y", input_name=name)
     if place:

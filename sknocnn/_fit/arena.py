@@ -141,11 +141,12 @@ class Arena:
         """Whether even a brief descent is more than a descent's share of work."""
         return BRIEF_STEPS * self.step_work(network) > _WORK_A_DESCENT
 
-    def penalty(self, network: Network, noise: float = 1.0) -> Penalty:
-        """A first one. A fixed `alpha` stands beside the errors of all observations."""
+    def penalty(self, network: Network, noise: float | None = None) -> Penalty:
+        """A first one. A fixed `alpha` stands beside the weighted sum of errors."""
         problem, alpha = self.problem, self.problem.settings.alpha
         if alpha is not None:
             alpha *= problem.n_effective / problem.survey.weight
+        noise = problem.loss.known_dispersion if noise is None else noise
         penalty = make_penalty(network, alpha, noise)
         # Without free weights, a kernel's size is not the ridge's to guess.
         return (

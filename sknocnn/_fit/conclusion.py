@@ -11,6 +11,7 @@ from .._inference.held_out import held_out_noise
 from .._inference.hessian import exact_curvature
 from .._inference.least_eigenvalue import least_by_products
 from .._inference.prediction import over_gaps
+from .._inference.standard_errors import ClusteredErrors
 from .._model.formula import to_formula
 from .._model.network import Network
 from .._optim.products import DENSE_SIDE, without_rows
@@ -33,6 +34,7 @@ class Fit:
     search_results: dict[str, Any] | None = None  # Of the last search.
     held_out_loss: float = np.nan  # In the user's units.
     sample: Sample | None = None  # Of the rows. It is never stored.
+    clustered: ClusteredErrors | None = None  # Nor is this.
     coef_path: Array | None = None
     least_curvature: float | None = None  # Of a Hessian that was too large to form.
 
@@ -69,6 +71,9 @@ def concluded(chosen: Candidate, found: Candidate, n_kernels: int) -> Fit:
     results = problem.results.columns(network, problem.settings.layout)
     search = results, verdict.held_out_loss, problem.sample
     fit = Fit(model, losses, found.descent.converged, first, *search)
+    if (judged := chosen.arena).sample.clusters is not None:
+        errors = ClusteredErrors(judged.sample, judged.rows, chosen.held_out.raw)
+        fit = replace(fit, clustered=errors)
     if problem.settings.compute_hessian and is_large:
         problem.monitor.begin("Hessian")
         is_held = arena.sample.is_whole and not np.any(arena.rows.loss.smoothing)
@@ -106,7 +111,7 @@ def _noise_ratio(chosen: Candidate, model: Model) -> float:
         noise = max(noise - spare * variances.mean() / problem.loss.scale**2, noise / 4)
     noise *= 1 + _FEW_ROWS / chosen.n_effective
     if arena.sample.clusters is not None:
-        noise *= 1 + _FEW_CLUSTERS / len(np.unique(arena.sample.clusters))
+        noise *= 1 + _FEW_CLUSTERS / arena.sample.n_clusters
     trained = chosen.descent.local.noise(chosen.degrees_of_freedom, chosen.n_effective)
     return noise / ((model.noise if arena.sample.is_whole else trained) + 1e-300)
 

@@ -40,7 +40,7 @@ def choose(field: Sequence[Candidate]) -> Candidate:
 def beats(richer: Candidate, simpler: Candidate) -> bool:
     gain = held_out_loss(simpler) - held_out_loss(richer)
     margin = _MARGIN * simpler.identification**2 if simpler.network.n_kernels else 1
-    margin *= 1 + _FEW_ROWS / simpler.n_effective
+    margin *= 1 + _FEW_ROWS / min(simpler.n_effective, simpler.arena.sample.n_clusters)
     return gain > margin * _error_of_gain(richer, simpler) + EXACT
 
 

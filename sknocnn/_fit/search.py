@@ -144,8 +144,7 @@ def suspects(
     probing = None if probes is None else arena.network(probes, ["sum"])
     additions = Additions(network, tuple(names), probing)
     rng = arena.problem.generator(5)
-    rows = arena.rows, arena.sample.clusters
-    chances = p_values(additions, candidate.inverse, *rows, rng, all_rows)
+    chances = p_values(additions, candidate.inverse, arena.rows, rng, all_rows)
     return sorted(
         (n for n in names if chances[n] < _FALSE_ALARM), key=chances.__getitem__
     )

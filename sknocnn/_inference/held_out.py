@@ -145,7 +145,8 @@ def measure_worth(
     own = sample.shares * np.einsum("na,nab,nb->n", errors, covariances, held_errors)
     if not each @ own > 0:  # The fit has left no error to judge by.
         return sample.worth
-    n_separate = min(np.abs(own).sum() / (each @ np.abs(own)), sample.most_worth)
+    capped = sample.capped_shares / sample.counts
+    n_separate = min(1 / np.average(capped, weights=np.abs(own)), sample.most_worth)
     effect = sample.shares @ (errors * shifts).sum(axis=1) / (each @ own)
     sharing = 0 if sample.clusters is None else max(effect - 1, 0)
     return Worth(float(n_separate), float(min(sharing, max(n_separate / 2 - 1, 0))))

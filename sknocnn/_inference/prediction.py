@@ -128,7 +128,8 @@ class Uncertainty:
 
     @property
     def noise(self) -> float:
-        return self.model.noise * self.model.noise_ratio
+        model = self.model
+        return max(model.noise * model.noise_ratio, model.loss.least_dispersion)
 
     def spread(self, X: Array, from_gaps: Array) -> Spread:
         """X is complete. `from_gaps` is a further variance, in the user's raw units."""

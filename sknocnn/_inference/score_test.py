@@ -1,6 +1,5 @@
 """Whether a fit's residual leans on features that it lacks: a cheap test of whether a
-richer model is worth fitting. The null distribution comes from flipping the signs
-of whole clusters."""
+richer model is worth fitting. The null distribution comes from flipping signs."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -48,20 +47,16 @@ def p_values(
     additions: Additions,
     inverse: Inverse,
     rows: HeldRows,
-    clusters: Array | None,
     rng: np.random.Generator,
     all_rows: tuple[Source, Array] | None = None,
 ) -> dict[str, float]:
     """`inverse` is of the penalised curvature on `rows`. With `all_rows`, and the
     loss's gradient on them, those are tested; `rows` give the null distribution."""
     network, loss = additions.network, rows.loss
-    parts, leanings, end = [], 0.0, 0
-    count = rows.n_rows if clusters is None else clusters.max() + 1
-    flips = rng.choice([-1.0, 1.0], (count, 1, _FLIPS + 1))
-    flips = flips if clusters is None else flips[clusters]
+    parts, leanings = [], 0.0
     for batch, y, shares in rows.chunks:
         run = network.forward(batch)
-        signs = flips[end : (end := end + len(y))]
+        signs = rng.choice([-1.0, 1.0], (len(y), 1, _FLIPS + 1))
         signs[..., 0] = all_rows is None
         flipped = (shares[:, None] * loss.gradient(run.raw, y))[:, :, None] * signs
         lines = network.jacobian(run).reshape(run.raw.size, -1)

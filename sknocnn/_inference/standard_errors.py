@@ -1,12 +1,17 @@
 """The standard errors of the kernels."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
+from .._data.sample import Sample
 from .._model.formula import kernel_scales, leading_pooling
 from .._model.frame import Frame
+from .._model.network import Network
 from .._model.terms import POSITIONS
+from .._optim.objective import HeldRows
+from .._optim.products import DENSE_SIDE
 from .._typing import Array
 from .fitted import Model
 
@@ -15,7 +20,30 @@ _ROUNDING = 1e-9
 _VALUES_AT_ONCE = 1_000_000
 
 
-def standard_errors(model: Model) -> Array:
+class ClusteredErrors(NamedTuple):
+    """A sample with clusters, and the held-out raw predictions for its rows."""
+
+    sample: Sample
+    rows: HeldRows
+    raw: Array
+
+    def inflation(self, network: Network, directions: Array) -> Array:
+        """The design effect along each column of `directions`, over the mean one.
+
+        It is a sandwich's variance by clusters, over that by rows.
+        """
+        sample, rows = self.sample, self.rows
+        errors = rows.loss.gradient(self.raw, rows.y)
+        errors = errors * (sample.shares / np.sqrt(sample.counts))[:, None]
+        moves = rows.stack(lambda b: network.jacobian(network.forward(b)) @ directions)
+        scores = np.einsum("na,nak->kn", errors, moves)
+        by_clusters = np.array([np.sum(sample.cluster_sums(s) ** 2) for s in scores])
+        sharing = np.fmax(by_clusters / (scores**2).sum(axis=1) - 1, 0)
+        sharing *= sample.n_distinct / len(sample)
+        return (1 + sharing) / (1 + sample.total_worth.sharing)
+
+
+def standard_errors(model: Model, clustered: ClusteredErrors | None = None) -> Array:
     """Of `coef_`, from the data alone; infinite where the data leave it free.
 
     The ridge on the kernels and their pooled weights is left out, since it would lend
@@ -53,6 +81,9 @@ def standard_errors(model: Model) -> Array:
         each = (
             inverse.covariances(gradients[:, None])[:, 0, 0] for inverse in inverses
         )
+        if clustered is not None and len(ridge) <= DENSE_SIDE:
+            directions = inverses[0].solve(gradients.T)
+            norms *= np.sqrt(clustered.inflation(network, directions))
         parts.append([norms, *each])
     norms, variance, firmer = np.hstack(parts)
     noise = model.local.noise(model.degrees_of_freedom, n_rows)
