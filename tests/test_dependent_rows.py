@@ -12,8 +12,10 @@ from layouts import KINDS, TARGETS, estimator, observe
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 from ordinary import shape_of, trial
+from scipy.spatial.distance import cdist
 from sklearn import config_context
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.metrics import log_loss
 from sklearn.model_selection import (
     GridSearchCV,
     GroupKFold,
@@ -112,6 +114,53 @@ def test_near_copies_of_other_kinds_of_row(name):
     scans = scans if name == "bags" else np.array(scans)
     model = regressor(2, **kind.options).fit(scans, y[index])
     assert model.n_effective_ == pytest.approx(80, rel=0.1)
+
+
+@pytest.mark.parametrize(("n_specimens", "n_scans"), [(12, 5), (40, 50)])
+def test_few_specimens_and_many_scans(n_specimens, n_scans):
+    rng = np.random.default_rng(0)
+    X, y = demand(n_specimens)
+    index = rng.permutation(np.arange(n_specimens).repeat(n_scans))
+    scans = X[index] + rng.normal(0, 0.01, (len(index), 18))
+    assert regressor(2, 3).fit(scans, y[index]).n_effective_ == pytest.approx(len(y))
+
+
+@pytest.mark.parametrize(("n_common", "n_rare"), [(300, 60), (1500, 40)])
+def test_a_class_filled_up_as_by_smote(n_common, n_rare):
+    rng = np.random.default_rng(0)
+    common, rare = rng.standard_normal((2, 4000, 12))
+    rare += rng.normal(0, 0.4, 12)
+    nearest = cdist(rare[:n_rare], rare[:n_rare]).argsort()[:, 1:6]
+    firsts = rng.integers(n_rare, size=n_common - n_rare)
+    seconds = nearest[firsts, rng.integers(5, size=len(firsts))]
+    steps = rng.random((len(firsts), 1)) * (rare[seconds] - rare[firsts])
+    X = np.r_[common[:n_common], rare[:n_rare], rare[firsts] + steps]
+    y, new_X = np.repeat([0, 1], n_common), np.r_[common[2000:], rare[2000:]]
+    model = classifier(kernel_size=3).fit(X.astype(np.float32), y)
+    ours, theirs = (
+        log_loss(np.repeat([0, 1], 2000), each.predict_proba(new_X))
+        for each in (model, LogisticRegression().fit(X, y))
+    )
+    assert ours < theirs + 0.02
+    assert model.n_effective_ < 6 * n_rare  # Kish's count is up to 4 times the rare.
+
+
+@pytest.mark.parametrize("kind", ["one-hot", "modes", "grid"])
+def test_crowds_and_lines_in_ordinary_tables_are_independent_rows(kind):
+    rng = np.random.default_rng(0)
+    levels, noise = rng.integers(12, size=500), rng.standard_normal((500, 6))
+    X = {
+        "one-hot": np.c_[np.eye(12)[levels], noise[:, 0]],
+        "modes": rng.standard_normal((12, 6))[levels] + 0.25 * noise,
+        "grid": rng.permutation(np.indices((5, 5, 5, 4)).reshape(4, -1).T),
+    }[kind]
+    y = rng.normal(size=12)[levels] + X[:, -1] + rng.normal(0, 0.4, 500)
+    assert regressor(3).fit(X, y).n_effective_ == 500
+    found, declared = (
+        classifier(0).fit(X, y > np.median(y), groups=groups).predict_proba(X)
+        for groups in (None, np.arange(500))
+    )
+    assert np.abs(found - declared).mean() < 0.02
 
 
 def test_small_tight_classes_are_not_taken_for_copies():
@@ -239,7 +288,7 @@ def test_groups_under_every_loss(target, name):
     y = observe(target, kind.signal(X), rng)[groups]
     X = [X[i] + rng.normal(0, 0.3, X[i].shape) for i in groups]
     X = X if name == "bags" else np.array(X)
-    X[0][0, 0] = np.nan
+    X[0].flat[0] = np.nan
     model = estimator(target, 2, **kind.options).fit(X, y, groups=groups)
     assert 50 < model.n_effective_ < 140
 

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.signal import lfilter
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.utils import get_tags
@@ -74,6 +75,10 @@ def example(name):
     match name:
         case "weights":
             weight = rng.integers(0, 3, len(X)).astype(float)
+        case "series":
+            X = lfilter([0.5], [1, -0.85], X, axis=0)
+            y = np.tanh(X.reshape(-1, 3, 4) @ coef.T).sum(axis=(1, 2))
+            y += lfilter([1], [1, -0.9], noise)
         case "single":
             X = X.astype(np.float32)
         case "bytes":

@@ -147,7 +147,8 @@ def test_a_fixed_penalty_stays_and_a_tuned_one_vanishes_with_the_noise():
     [
         ("squared_error", (40, 6), 1e-5),
         ("squared_error", (15, 30), 1e-5),
-        # Here one step only approximates, but should go most of the way.
+        # Here one step only approximates, but should go most of the way, and
+        # half of it where a fifth of the rows go at once.
         ("squared_error", (60, 6, 1), 1 / 3),
         ("poisson", (60, 6), 1 / 3),
         ("multiclass", (60, 6), 1 / 3),
@@ -173,6 +174,7 @@ def test_held_out_estimate_against_refits(target, shape, tolerance, sizes):
         others = replace(task, X=task.X[~is_out], y=task.y[~is_out])
         refits[is_out] = task.raw(others.solve(2.0).parameters)[is_out]
     shift = np.linalg.norm(refits - task.raw(found.parameters))
+    tolerance *= 1.5 if max(sizes) > 3 else 1
     assert np.linalg.norm(estimate.raw - refits) < tolerance * shift
 
 

@@ -45,6 +45,8 @@ class Sample:
     most_worth: float  # What no estimate of `n_separate` may pass.
     n_distinct: float  # In all of X.
     is_whole: bool  # Whether these are all the rows.
+    is_made: Array | None = None  # Whether a row was interpolated between two others.
+    are_copies: bool = False  # Whether a cluster holds just one observation.
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -64,6 +66,8 @@ class Sample:
             self.most_worth * factor,
             self.n_distinct,
             is_whole=False,
+            is_made=None if self.is_made is None else self.is_made[part],
+            are_copies=self.are_copies,
         )
 
     @property
@@ -90,9 +94,19 @@ class Sample:
         """
         each, rank = self.shares / self.counts, min(_HEAVIEST, len(self) // 10 + 1)
         capped = np.minimum(each, np.partition(each, -rank)[-rank]) * self.counts
+        return self._with_class_totals(capped)
+
+    @cached_property
+    def judged_shares(self) -> Array:
+        """The same without the rows that were made, which no new row will be like."""
+        if self.is_made is None:
+            return self.capped_shares
+        return self._with_class_totals(self.capped_shares * (1e-12 + ~self.is_made))
+
+    def _with_class_totals(self, shares: Array) -> Array:
         classes = self.block.y.argmax(axis=1)
-        totals, left = (np.bincount(classes, s) for s in (self.shares, capped))
-        return capped * totals[classes] / left[classes]
+        wanted, found = (np.bincount(classes, s) for s in (self.shares, shares))
+        return shares * wanted[classes] / found[classes]
 
     @cached_property
     def n_clusters(self) -> float:

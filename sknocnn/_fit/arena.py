@@ -297,7 +297,7 @@ class Candidate:
 
     @property
     def held_out_loss(self) -> float:
-        return float(self.arena.sample.capped_shares @ self.held_out.losses)
+        return float(self.arena.sample.judged_shares @ self.held_out.losses)
 
     def continued(self, arena: Arena | None = None, **options: Any) -> "Candidate":
         """After a further descent, perhaps on other rows."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._inference.ridge_path import ALPHAS, best_ridge
-from .._model.terms import TERMS
+from .._model.terms import LINEAR, TERMS
 from .arena import Arena, Candidate
 
 _ROWS_A_SLOPE = 2
@@ -15,16 +15,22 @@ _MOST_STRIDES = 12
 
 def linear_models(arena: Arena) -> list[Candidate]:
     """A ridge on all columns, and one whose slopes are the same in every patch."""
-    settings = arena.problem.settings
-    names: list[str] = [
-        n for n in ("columns", "shared") if n in settings.required | settings.optional
-    ]
+    settings, models = arena.problem.settings, [first_ridge(arena)]
     n_lines = arena.rows.n_effective * len(arena.rows.loss.contrasts)
     # Whitened slopes need rows. With a fixed alpha there is nothing to choose.
-    if settings.alpha is not None or n_lines < _ROWS_A_SLOPE * arena.problem.frame.size:
-        names = names[:1]
-    first, *others = [_ridge(arena, name) for name in names or ["intercept"]]
-    return [first, *(model for model in others if "shared" in model.network.weights)]
+    is_open = (
+        settings.alpha is None and n_lines >= _ROWS_A_SLOPE * arena.problem.frame.size
+    )
+    if is_open and set(LINEAR) <= settings.required | settings.optional:
+        shared = _ridge(arena, "shared")
+        models += [shared] if "shared" in shared.network.weights else []
+    return models
+
+
+def first_ridge(arena: Arena) -> Candidate:
+    """The first of `linear_models`; the constant, if the settings allow no slopes."""
+    terms = arena.problem.settings.required | arena.problem.settings.optional
+    return _ridge(arena, next((n for n in LINEAR[::-1] if n in terms), "intercept"))
 
 
 def _ridge(arena: Arena, name: str) -> Candidate:

@@ -67,7 +67,7 @@ def concluded(chosen: Candidate, found: Candidate, n_kernels: int) -> Fit:
     losses = (*found.descent.losses[:-1], local.loss)
     first = first_kernels(to_formula(found.start, model.loss, n_kernels).coef, model)
     verdict = estimate(found if found.is_on_all_rows else chosen)
-    problem.results.add(network, verdict)
+    problem.results.add(network, lambda: verdict)
     results = problem.results.columns(network, problem.settings.layout)
     search = results, verdict.held_out_loss, problem.sample
     fit = Fit(model, losses, found.descent.converged, first, *search)
@@ -102,7 +102,7 @@ def _noise_ratio(chosen: Candidate, model: Model) -> float:
         or not problem.loss.has_dispersion
     ):
         return 1.0
-    noise = held_out_noise(chosen.held_out, arena.rows, arena.sample.capped_shares)
+    noise = held_out_noise(chosen.held_out, arena.rows, arena.sample.judged_shares)
     if problem.survey.has_gaps:
         layout, X = problem.frame.layout, problem.unfilled[:300]
         _, variances = over_gaps(model.formula.raw, layout, lambda: problem.gaps, X)

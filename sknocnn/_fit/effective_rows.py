@@ -12,8 +12,8 @@ from .._model.network import Network
 from .._optim.curvature import Inverse
 from .._optim.objective import HeldRows
 from .arena import Arena, Candidate
-from .baseline import linear_models
-from .judge import beats
+from .baseline import first_ridge, linear_models
+from .judge import beats, choose
 from .problem import Problem
 from .starts import Starts
 
@@ -29,11 +29,14 @@ def counted_by_pilot(problem: Problem) -> Problem:
     """
     sample, suspects, settings = problem.sample, problem.suspects, problem.settings
     if suspects is not None:
-        sample = replace(sample, clusters=suspects.clusters())
+        sample = suspects.clustered(sample)
     if sample.is_simple:
         return problem
-    ridge = linear_models(Arena(replace(problem, sample=sample), sample))[0]
-    problem = counted_by(ridge)
+    if sample.clusters is None:  # Kish's count of uneven weights will do for a search.
+        worth = Worth(1 / float(sample.capped_shares**2 @ (1 / sample.counts)))
+        return replace(problem, sample=replace(sample, worth=worth))
+    ridge = first_ridge(Arena(replace(problem, sample=sample), sample))
+    problem = _counted_by(ridge)
     if settings.n_kernels == 0 or problem.sample.worth.sharing < _SLIGHT:
         return problem
     # Kernels get the benefit of the doubt, but are judged on the same clusters.
@@ -43,11 +46,23 @@ def counted_by_pilot(problem: Problem) -> Problem:
     start = starts.free(settings.first_terms, arena.target)
     kernels = arena.descend(start, n_steps=_STEPS, is_rough=True)
     return (
-        counted_by(kernels) if beats(kernels, replace(ridge, arena=arena)) else problem
+        _counted_by(kernels) if beats(kernels, replace(ridge, arena=arena)) else problem
     )
 
 
-def counted_by(candidate: Candidate) -> Problem:
+def counted_again(chosen: Candidate) -> Candidate:
+    """The chosen model, fitted to the whole sample at the count that its errors show."""
+    problem, is_linear = chosen.arena.problem, not chosen.network.n_kernels
+    if problem.sample.is_simple or (is_linear and problem.sample.clusters is not None):
+        return chosen
+    if len(chosen.arena.sample) < len(problem.sample):
+        chosen = chosen.continued(Arena(problem, problem.sample))
+    problem = _counted_by(chosen)
+    arena = Arena(problem, problem.sample)
+    return choose(linear_models(arena)) if is_linear else chosen.continued(arena)
+
+
+def _counted_by(candidate: Candidate) -> Problem:
     """The candidate is on the problem's whole sample."""
     arena, problem = candidate.arena, candidate.arena.problem
     fit = candidate.network, candidate.inverse, arena.rows
@@ -64,7 +79,7 @@ def counted(
     """The sample, with the clusters and the worth that this fit's errors show."""
     if suspects is not None:
         errors = rows.loss.gradient(rows.stack(network.predict), rows.y)
-        sample = replace(sample, clusters=suspects.clusters(errors))
+        sample = suspects.clustered(sample, errors)
     if sample.is_simple:
         return replace(sample, worth=Worth(len(sample)))
     return replace(sample, worth=measure_worth(network, inverse, rows, sample))

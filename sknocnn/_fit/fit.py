@@ -15,7 +15,7 @@ from .._model.network import Network
 from .arena import Arena, Candidate
 from .baseline import linear_models
 from .conclusion import Fit, concluded
-from .effective_rows import counted_by, counted_by_pilot
+from .effective_rows import counted_again, counted_by_pilot
 from .finish import finish, with_what_all_rows_show
 from .judge import choose, record
 from .kernel_count import count_kernels, recounted, without_spare_kernels
@@ -89,16 +89,10 @@ def _minimum(
 ) -> tuple[Candidate, Candidate, int]:
     """The choice on the subsample, its minimum on all rows, and the kernel count."""
     chosen, starts = _searched(problem, earlier)
-    if chosen.network.n_kernels and not problem.sample.is_simple:
-        # What the ridge could not fit may have passed for noise that rows share.
-        problem = chosen.arena.problem
-        if len(chosen.arena.sample) < len(problem.sample):
-            chosen = chosen.continued(Arena(problem, problem.sample))
-        counted = counted_by(chosen)
-        if counted.sample.clusters is None and problem.sample.clusters is not None:
-            chosen, starts = _searched(counted, earlier)
-        else:
-            chosen = chosen.continued(Arena(counted, counted.sample))
+    chosen = counted_again(chosen)
+    if chosen.arena.sample.clusters is None and problem.sample.clusters is not None:
+        # What the pilot could not fit has passed for noise that rows share.
+        chosen, starts = _searched(chosen.arena.problem, earlier)
     # A robust loss finds its width from a fit, and then searches again at it.
     if (rescaled := _rescaled(chosen)) is not chosen:
         chosen, starts = _searched(rescaled.arena.problem, earlier, rescaled.network)
@@ -144,7 +138,7 @@ def _rescaled(candidate: Candidate) -> Candidate:
             break
         errors = (arena.rows.y - candidate.held_out.raw)[:, 0]
         share = max(candidate.degrees_of_freedom, 1) / arena.problem.n_effective
-        wanted = loss.rescaled(errors, arena.sample.capped_shares, share)
+        wanted = loss.rescaled(errors, arena.sample.judged_shares, share)
         if loss.is_near(wanted):
             break
         candidate = candidate.continued(

@@ -6,6 +6,7 @@ training loss plus its optimism.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -75,8 +76,10 @@ def estimate(candidate: Candidate) -> Estimate:
 def record(field: Sequence[Candidate]) -> None:
     """Note, for `search_results_`, the best of each kind of model."""
     results = field[0].arena.problem.results
-    for candidate in sorted(field, key=held_out_loss, reverse=True):
-        results.add(candidate.network, estimate(candidate))
+    if len(field) > 1:
+        field = sorted(field, key=held_out_loss, reverse=True)
+    for candidate in field:
+        results.add(candidate.network, partial(estimate, candidate))
 
 
 def _error_of_gain(richer: Candidate, simpler: Candidate) -> float:
@@ -97,7 +100,7 @@ def _error_of_gain(richer: Candidate, simpler: Candidate) -> float:
 
 def _deviations(values: Array, sample: Sample) -> Array:
     """Independent terms, one a cluster, whose sum is the error of the weighted mean."""
-    shares = sample.capped_shares
+    shares = sample.judged_shares
     deviations = shares * (values - shares @ values) / np.sqrt(sample.counts)
     return sample.cluster_sums(deviations)
 

@@ -1,5 +1,6 @@
 """The record of the models that a fit compared."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -17,17 +18,21 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True)
 class Results:
-    """A model is a set of terms and a kernel count. Its latest estimate stands."""
+    """A model is a set of terms and a kernel count. Its latest estimate stands, so
+    none is worked out before the end."""
 
-    estimates: dict[tuple[str, int], Estimate] = field(default_factory=dict)
+    estimates: dict[tuple[str, int], Callable[[], Estimate]] = field(
+        default_factory=dict
+    )
 
-    def add(self, network: Network, estimate: Estimate) -> None:
+    def add(self, network: Network, estimate: Callable[[], Estimate]) -> None:
         self.estimates[_model(network)] = estimate
 
     def columns(self, chosen: Network, layout: Layout) -> dict[str, Any]:
         """As `search_results_`, with the lowest loss first."""
-        models = sorted(self.estimates, key=self.estimates.__getitem__)
-        losses, errors = np.transpose([self.estimates[model] for model in models])
+        found = {model: estimate() for model, estimate in self.estimates.items()}
+        models = sorted(found, key=found.__getitem__)
+        losses, errors = np.transpose([found[model] for model in models])
         is_image = layout.image[0] > 1
         size, stride = (v if is_image else v[1] for v in (layout.tile, layout.stride))
         return {

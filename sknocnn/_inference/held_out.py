@@ -143,13 +143,17 @@ def measure_worth(
     )
     each = sample.shares / sample.counts
     own = sample.shares * np.einsum("na,nab,nb->n", errors, covariances, held_errors)
-    if not each @ own > 0:  # The fit has left no error to judge by.
-        return sample.worth
-    capped = sample.capped_shares / sample.counts
-    n_separate = min(1 / np.average(capped, weights=np.abs(own)), sample.most_worth)
-    effect = sample.shares @ (errors * shifts).sum(axis=1) / (each @ own)
-    sharing = 0 if sample.clusters is None else max(effect - 1, 0)
-    return Worth(float(n_separate), float(min(sharing, max(n_separate / 2 - 1, 0))))
+    capped, total = sample.capped_shares / sample.counts, each @ own
+    n_separate = float(1 / np.average(capped, weights=np.abs(own) + 1e-300))
+    n_separate = min(n_separate, sample.most_worth)
+    if sample.clusters is None:
+        return Worth(n_separate)
+    # At the most, each cluster is worth one row.
+    terms = sample.capped_shares / np.sqrt(sample.counts)
+    effect = most = np.sum(sample.cluster_sums(terms) ** 2) / (terms @ terms)
+    if total > 0 and not sample.are_copies:
+        effect = np.clip(sample.shares @ (errors * shifts).sum(axis=1) / total, 1, most)
+    return Worth(n_separate, float(effect - 1))
 
 
 def _losses(rows: HeldRows, raw: Array) -> Array:

@@ -36,7 +36,7 @@ def best_ridge(
         for index in sample.stacks(len(sample)):
             own, counts = basis[index], sample.counts[index, None]
             errors[:, index] = _without_clusters(own, counts, kept, errors[:, index])
-    losses = ((errors / root) ** 2).sum(axis=2) @ sample.capped_shares
+    losses = ((errors / root) ** 2).sum(axis=2) @ sample.judged_shares
     best = len(alphas) - 1 - np.argmin(losses[::-1])
     return float(alphas[best]), float(np.clip(losses[best], 1e-30, 1))
 
