@@ -137,7 +137,7 @@ def assert_same(found, expected, like, tolerance=2e-3):
         *("plain", "weights", "single", "bytes", "positions", "peak", "sliding"),
         *("controls", "linear", "wild", "gaps", "poisson", "gamma", "huber"),
         *("quantile", "erf", "softplus", "leaky_relu", "squared_relu", "sine"),
-        *("paper", "two classes", "three classes"),
+        *("paper", "two classes", "three classes", "series"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:The fit did not converge within max_iter=10 ")
@@ -159,6 +159,21 @@ def test_a_fit_agrees_with_numpy(move, name):
         std = model.predict(moved, return_std=True)[1]
         assert_same(std, expected.predict(X, return_std=True)[1], moved)
         assert_same(model.predict_interval(moved), expected.predict_interval(X), moved)
+
+
+@pytest.mark.parametrize("labels", ["moved", "numbers", "text"])
+def test_groups_may_be_anywhere(move, labels):
+    (X, y, _), rng = planted(), np.random.default_rng(1)
+    groups, weight = rng.integers(200, size=len(y)), rng.integers(0, 2, len(y))
+    X[:, ::4], y = rng.normal(size=(200, 3))[groups], y + rng.normal(size=200)[groups]
+    expected = regressor().fit(X, y, weight, groups)
+    given = {"moved": move(groups), "numbers": groups, "text": groups.astype(str)}
+    model = regressor().fit(move(X), move(y), move(weight), given[labels])
+    assert expected.n_effective_ < weight.sum() / 4
+    assert model.n_effective_ == pytest.approx(expected.n_effective_, rel=1e-2)
+    assert_same(
+        model.predict(move(X[:99])), expected.predict(X[:99]), move(X[:1]), 0.01
+    )
 
 
 def test_a_matrix_free_fit_agrees_with_numpy(move_to_real, monkeypatch):

@@ -6,11 +6,15 @@ import pickletools
 import shutil
 import subprocess
 import sys
+from collections import namedtuple
 from pathlib import Path
 
 import pytest
 from helpers import demand, regressor
 from numpy.testing import assert_allclose, assert_array_equal
+
+from sknocnn._data.rows import Block
+from sknocnn._estimators import storage
 
 ROOT = Path(__file__).parents[1]
 STORED = ROOT / "tests" / "stored"
@@ -102,9 +106,23 @@ def test_format_2_opens_whole(name):
     for method, expected in results.items():
         assert_allclose(getattr(model, method)(X), expected, rtol=1e-6, atol=1e-8)
     assert model.feature_importances_.sum() == pytest.approx(1)
+    assert model.n_effective_ >= 20
+    assert not hasattr(model, "search_results_")
     before = model.loss_curve_[-1]
     assert model.partial_fit(X, y).score(X, y) > 0.5
     assert model.loss_curve_[-1] != before
+
+
+def test_a_renamed_field_keeps_its_key(monkeypatch):
+    X, y = demand(100)
+    state = regressor(2, 3).partial_fit(X, y)._state
+    renamed = namedtuple("Block", ["features", "y", "weight"])
+    monkeypatch.setattr(storage, "Block", renamed)
+    monkeypatch.setitem(storage._KEYS, renamed, storage._KEYS[Block])
+    monkeypatch.setitem(storage._RENAMED, (renamed, "X"), "features")
+    kept = storage.load_memory(state).kept
+    assert_array_equal(kept.features, X)
+    assert storage._dumped(kept).keys() == state["kept"].keys() == {"X", "y", "weight"}
 
 
 def test_later_format_is_refused():

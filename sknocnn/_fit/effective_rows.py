@@ -51,7 +51,7 @@ def counted_by_pilot(problem: Problem) -> Problem:
 
 
 def counted_again(chosen: Candidate) -> Candidate:
-    """The chosen model, fitted to the whole sample at the count that its errors show."""
+    """The chosen model, fitted to the whole sample at the count that it shows."""
     problem, is_linear = chosen.arena.problem, not chosen.network.n_kernels
     if problem.sample.is_simple or (is_linear and problem.sample.clusters is not None):
         return chosen

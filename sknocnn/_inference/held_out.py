@@ -153,7 +153,7 @@ def measure_worth(
     effect = most = np.sum(sample.cluster_sums(terms) ** 2) / (terms @ terms)
     if total > 0 and not sample.are_copies:
         effect = np.clip(sample.shares @ (errors * shifts).sum(axis=1) / total, 1, most)
-    return Worth(n_separate, float(effect - 1))
+    return Worth(n_separate, float(min(effect, n_separate) - 1))
 
 
 def _losses(rows: HeldRows, raw: Array) -> Array:

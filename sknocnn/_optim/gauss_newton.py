@@ -143,7 +143,7 @@ def _descend(
             continue
         has_steps = len(state.losses) < stopping.max_iter
         # The next promise should shrink by as much as this one did.
-        is_last = step.promise**2 < enough * max(last_promise, step.promise)
+        is_last = np.square(step.promise) < enough * max(last_promise, step.promise)
         is_reliable = abs(accuracy - 1) < 0.25 and not is_damped
         # Along a symmetry, a step can be long though it promises little.
         is_near = np.linalg.norm(step.vector) < _NEAR * np.linalg.norm(state.parameters)
