@@ -11,6 +11,7 @@ from ._data.layout import Layout
 from ._data.rows import ArrayRows, Block
 from ._data.threads import serial_blas
 from ._data.training import Training
+from ._data.wild import wild_cells
 from ._estimators.parameters import make_seed
 from ._estimators.shapes import make_layout
 from ._fit.arena import Arena
@@ -123,7 +124,10 @@ def tensor_init(
     settings = _plain(layout, n_kernels, activation)
     with serial_blas(), np.errstate(all="ignore"):
         context = Monitor(), make_seed(random_state)
-        problem = prepare(draw(rows, settings, *context, n_rows), *context)
+        drawn = draw(rows, settings, *context, n_rows)
+        if (wild := wild_cells(drawn.sample.block.X, layout)).occur_in(drawn.survey):
+            drawn = draw(rows.then(wild), settings, *context, n_rows)
+        problem = prepare(drawn, *context)
         network = Starts(Arena(problem, problem.sample), n_kernels).plain()
     return to_formula(network, problem.loss).coef
 

@@ -264,3 +264,20 @@ def test_random_repeats_weights_batches_and_chunks_give_least_squares(seed):
         assert_allclose(
             model.predict(X), expected.predict(X / X.std(axis=0)), atol=0.01
         )
+
+
+@pytest.mark.parametrize("unit", [1, 365])
+def test_exposures_on_categories_are_no_counts(unit):
+    """Claims a year or a day: each policy is one observation in either unit."""
+    rng = np.random.default_rng(0)
+    X, days = rng.integers(0, 2, (4000, 3)), rng.choice([90, 180, 365], 4000)
+    claims, exposure = rng.poisson(days / 365 * np.exp(X[:, 0] - 2)), days / unit
+    model = regressor(0, loss="poisson").fit(X, claims / exposure, exposure)
+    assert model.n_effective_ == pytest.approx(4000, rel=0.15)
+
+
+def test_a_table_of_rounded_means_has_one_observation_a_cell():
+    rng = np.random.default_rng(0)
+    X, sizes = np.indices((5, 5, 4)).reshape(3, -1).T, rng.integers(20, 50, 100)
+    y = (X[:, 0] + rng.normal(0, 3 / np.sqrt(sizes))).round(1)
+    assert 80 < regressor().fit(X, y, sizes).n_effective_ <= 100

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import recall_score
 
 from sknocnn.metrics import recovery_error
+from sknocnn.theory import tensor_init
 
 
 def frauds(n, seed):
@@ -97,3 +98,11 @@ def test_a_teacher_that_reads_a_huge_cell_is_recovered(name, n):
     model = regressor(3, 6, name).fit(X, y)
     assert recovery_error(coef, model.coef_) < 1e-8
     assert_allclose(model.predict(X[7:8]), y[7])
+
+
+def test_the_tensor_start_bears_a_wild_cell():
+    X, y, coef = planted(20_000)
+    clean = recovery_error(coef, tensor_init(X, y, 3, 6, "relu", random_state=0))
+    X[7, 2] = 99999
+    found = tensor_init(X, y, 3, 6, "relu", random_state=0)
+    assert recovery_error(coef, found) < 1.5 * clean

@@ -126,9 +126,8 @@ class Sample:
         assert self.clusters is not None
         order = np.lexsort((self.positions, self.clusters))
         firsts = np.searchsorted(self.clusters[order], self.clusters[order])
-        starts = np.flatnonzero(
-            (np.arange(len(self)) - firsts) % (longest or 2**62) == 0
-        )
+        ranks = np.arange(len(self)) - firsts
+        starts = np.flatnonzero(ranks % (longest or len(self)) == 0)
         sizes = np.diff(starts, append=len(self))
         for size in np.unique(sizes):
             stack = order[starts[sizes == size, None] + np.arange(size)]

@@ -61,9 +61,17 @@ class _Key:
 
 
 def draw_sample(
-    rows: Training, layout: Layout, survey: Survey, size: float, seed: int
+    rows: Training,
+    layout: Layout,
+    survey: Survey,
+    size: float,
+    seed: int,
+    may_be_rates: bool = False,
 ) -> Sample:
-    """Draw about `size` distinct rows, or all if there are hardly more."""
+    """Draw about `size` distinct rows, or all if there are hardly more.
+
+    If y `may_be_rates` and has fractions, its weights are exposures, and never counts.
+    """
     rng = np.random.default_rng(seed)
     key = _Key(
         layout,
@@ -89,7 +97,13 @@ def draw_sample(
     order, is_tied = np.argsort(drawn.keys[:, 1]), np.zeros(n_drawn, bool)
     tied = _same_as_next(block.X, drawn.keys[:, 1], order)
     is_tied[order[tied]] = is_tied[order[tied + 1]] = True
-    counts = _counts(drawn, is_tied, layout)
+    is_rate = may_be_rates and (block.y % 1).any()
+    sizes = (
+        drawn.repeats
+        if is_rate
+        else weight * max(drawn.repeats.sum() / weight.sum(), 1)
+    )
+    counts = _counts(block, sizes, is_tied, layout)
     most_worth, clusters = float(n_drawn * counts.max()), None
     if block.groups is not None:  # All of a row's observations lie in its group.
         clusters, counts = group_codes(block.groups), np.ones(n_drawn)
@@ -107,22 +121,21 @@ def draw_sample(
     )
 
 
-def _counts(drawn: _Drawn, is_tied: Array, layout: Layout) -> Array:
-    """How many separate observations each row stands for.
+def _counts(block: Block, sizes: Array, is_tied: Array, layout: Layout) -> Array:
+    """How many separate observations each row stands for: 1, or its entry of `sizes`.
 
     Equal rows are copies of one observation, unless chance could have made them equal:
-    their y occurs in another row, and their X does too or is likely to. Then the weight
-    is a count. If that holds for most rows, the data are a frequency table throughout.
+    their X occurs with another y, and their y in another row. For a label it is enough
+    that X is likely to recur. If most rows are such, all form a frequency table.
     """
-    block, weight = drawn.block, drawn.block.weights()
-    weight = weight * max(drawn.repeats.sum() / weight.sum(), 1)
-    if weight.max() <= 1:
-        return np.ones(len(weight))
-    is_count = is_tied | _is_likely(layout.linear_features(block.X))
-    if block.y.shape[1] == 1:
-        is_count &= _n_others(block.y[:, 0]) > 0
+    if sizes.max() <= 1:
+        return np.ones(len(sizes))
+    if block.y.shape[1] > 1:
+        is_count = is_tied | _is_likely(layout.linear_features(block.X))
+    else:
+        is_count = is_tied & (_n_others(block.y[:, 0]) > 0)
     is_count |= 2 * is_count.sum() >= len(is_count)
-    return np.where(is_count, np.maximum(weight, 1), 1)
+    return np.where(is_count, np.maximum(sizes, 1), 1)
 
 
 def _is_likely(cells: Array) -> Array:

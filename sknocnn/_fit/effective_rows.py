@@ -45,9 +45,8 @@ def counted_by_pilot(problem: Problem) -> Problem:
     starts = Starts(arena, settings.n_kernels or _N_KERNELS)
     start = starts.free(settings.first_terms, arena.target)
     kernels = arena.descend(start, n_steps=_STEPS, is_rough=True)
-    return (
-        _counted_by(kernels) if beats(kernels, replace(ridge, arena=arena)) else problem
-    )
+    is_better = beats(kernels, replace(ridge, arena=arena))
+    return _counted_by(kernels) if is_better else problem
 
 
 def counted_again(chosen: Candidate) -> Candidate:

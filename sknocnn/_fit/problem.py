@@ -104,11 +104,13 @@ def draw(
     size = max(size, n_moment_rows, 3 * n_slopes)
     size = min(size, most_held_rows(settings))
 
-    sample = draw_sample(rows, layout, survey, size, seed)
+    sample = draw_sample(rows, layout, survey, size, seed, settings.loss.takes_rates)
     # A target that few rows carry, such as a rare class, needs more of them.
     while not sample.is_whole and 2 * size < affordable and _is_sparse(sample, survey):
         size = least = n_moment_rows = min(4 * size, affordable)
-        sample = draw_sample(rows, layout, survey, size, seed)
+        sample = draw_sample(
+            rows, layout, survey, size, seed, settings.loss.takes_rates
+        )
     if sample.clusters is not None and not sample.clusters.any():
         raise ValueError(
             "groups puts all rows that have weight in one group, so none is left to "

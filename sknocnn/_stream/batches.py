@@ -221,7 +221,7 @@ def _arrival(
     if (survey := take_survey(rows, layout)) is None:
         return None
     settings.loss.check(survey.y_low.min(), survey.y_high.max())
-    sample = draw_sample(rows, layout, survey, size, seed)
+    sample = draw_sample(rows, layout, survey, size, seed, settings.loss.takes_rates)
     usual = _flat(sample.block).X
     if len(sample) < _USUAL_ROWS:
         rng = np.random.default_rng(seed)
@@ -230,7 +230,9 @@ def _arrival(
     if wild.occur_in(survey):
         rows = rows.then(ignored(wild, model, sample.block))
         survey = take_survey(rows, layout) or survey
-        sample = draw_sample(rows, layout, survey, size, seed)
+        sample = draw_sample(
+            rows, layout, survey, size, seed, settings.loss.takes_rates
+        )
     if survey.has_gaps:
         rows = rows.then(model.gaps)
         sample = replace(sample, block=model.gaps(sample.block))

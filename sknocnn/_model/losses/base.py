@@ -37,6 +37,7 @@ class Loss(ABC):
     is_quadratic: ClassVar[bool] = False
     has_dispersion: ClassVar[bool] = True
     has_width: ClassVar[bool] = False
+    takes_rates: ClassVar[bool] = False  # With exposures as their weights.
 
     @property
     def contrasts(self) -> Array:

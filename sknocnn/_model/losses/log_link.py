@@ -49,6 +49,7 @@ class Poisson(_LogLink):
     is_count: bool = False  # Whether y is whole numbers, rather than rates.
     grain: float = 0.0  # The least positive y, times the share of zeros.
     name = "poisson"
+    takes_rates = True
 
     @property
     def unit(self) -> float:
