@@ -352,3 +352,14 @@ def test_search_results_describe_the_model_and_its_loss_on_new_rows(n, options):
     loss = np.mean((model.predict(X[n:]) - y[n:]) ** 2) / 2
     error = np.hypot(chosen.standard_error, loss * np.sqrt(2 / 20_000))
     assert abs(chosen.held_out_loss - loss) < 3.5 * error < loss / 2
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_all_rows_of_a_long_series_do_not_vouch_for_kernels(seed):
+    """Slopes read the fast part of X, but kernels would read the slow part."""
+    rng = np.random.default_rng(seed)
+    slow = autoregressive(rng, 0.995, (60_011, 4))
+    channels = slow[:, :3] + 0.3 * rng.standard_normal((60_011, 3))
+    X = sliding_window_view(channels, 12, axis=0).swapaxes(1, 2)
+    y = X[:, :, 0].mean(axis=1) + slow[11:, 3]
+    assert regressor(4).fit(X[:12_000], y[:12_000]).architecture_ == "linear"

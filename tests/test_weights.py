@@ -281,3 +281,13 @@ def test_a_table_of_rounded_means_has_one_observation_a_cell():
     X, sizes = np.indices((5, 5, 4)).reshape(3, -1).T, rng.integers(20, 50, 100)
     y = (X[:, 0] + rng.normal(0, 3 / np.sqrt(sizes))).round(1)
     assert 80 < regressor().fit(X, y, sizes).n_effective_ <= 100
+
+
+def test_balancing_weights_on_flags_are_no_counts():
+    """y is pure noise, so the best balanced loss is log 2."""
+    rng = np.random.default_rng(0)
+    X, y = rng.random((21_000, 10)) < 0.3, np.arange(21_000) % 100 == 0
+    weight = compute_sample_weight("balanced", y)
+    model = classifier(kernel_size=2).fit(X[:1000], y[:1000], weight[:1000])
+    chances = model.predict_proba(X[1000:])
+    assert log_loss(y[1000:], chances, sample_weight=weight[1000:]) < 1.25 * np.log(2)

@@ -71,7 +71,8 @@ print(f"inside the 90% interval: {y[test].between(low, high).mean():.0%}")
 # Each variable's effect, and when it acts
 # ----------------------------------------
 # Effects are on the log scale, so 0.7 doubles the count. The units are °F, percent and
-# mph. The bands take the rows to be independent. Neighbouring hours are not, so here
-# the bands are too narrow.
+# mph. Neighbouring hours share their delays, so the fit counts the rows for less than
+# their number, and the bands are wider to match.
+print(f"{sum(~test)} hours are worth {model.n_effective_:.0f} independent ones")
 ResponseDisplay.from_estimator(model, X)
 plt.show()

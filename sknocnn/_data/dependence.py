@@ -51,7 +51,8 @@ class Suspects:
         # A fit can follow true copies so closely that its errors tell nothing.
         if self.are_interpolated or near.sum() < _SAME_Y * far.sum():
             return replace(sample, clusters=originals, are_copies=True)
-        return replace(sample, clusters=originals) if share_noise(triples) else sample
+        is_shared = len(copies) >= _LEAST_ROWS and share_noise(triples)
+        return replace(sample, clusters=originals) if is_shared else sample
 
 
 def find_suspects(sample: Sample, layout: Layout) -> Suspects | None:

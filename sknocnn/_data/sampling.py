@@ -23,6 +23,8 @@ from .training import Training
 # apart beside an outlier, and seldom enough that rounding does not move it.
 _WINDINGS = 1e6
 _SAME_KEY = 1e-6
+# A class is scattered if it has more rows than this, at a lesser share of all X.
+_FEW_ROWS, _PRESENT = 4, 0.75
 
 
 class _Drawn(NamedTuple):
@@ -103,7 +105,7 @@ def draw_sample(
         if is_rate
         else weight * max(drawn.repeats.sum() / weight.sum(), 1)
     )
-    counts = _counts(block, sizes, is_tied, layout)
+    counts = _counts(block, sizes, is_tied, n_drawn - len(tied), layout)
     most_worth, clusters = float(n_drawn * counts.max()), None
     if block.groups is not None:  # All of a row's observations lie in its group.
         clusters, counts = group_codes(block.groups), np.ones(n_drawn)
@@ -121,7 +123,9 @@ def draw_sample(
     )
 
 
-def _counts(block: Block, sizes: Array, is_tied: Array, layout: Layout) -> Array:
+def _counts(
+    block: Block, sizes: Array, is_tied: Array, n_distinct_X: int, layout: Layout
+) -> Array:
     """How many separate observations each row stands for: 1, or its entry of `sizes`.
 
     Equal rows are copies of one observation, unless chance could have made them equal:
@@ -132,6 +136,10 @@ def _counts(block: Block, sizes: Array, is_tied: Array, layout: Layout) -> Array
         return np.ones(len(sizes))
     if block.y.shape[1] > 1:
         is_count = is_tied | _is_likely(layout.linear_features(block.X))
+        # If a class is thinly scattered over X, its true counts go down to one.
+        for is_own in block.y.T > 0:
+            if _FEW_ROWS < is_own.sum() < _PRESENT * n_distinct_X:
+                sizes = np.where(is_own, sizes / max(sizes[is_own].min(), 1), sizes)
     else:
         is_count = is_tied & (_n_others(block.y[:, 0]) > 0)
     is_count |= 2 * is_count.sum() >= len(is_count)

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._data.rows import ArrayRows, Block
 from .._data.sample import Sample
-from .._inference.held_out import HeldOut, estimate_held_out
+from .._inference.held_out import HeldOut, estimate_held_out, measure_worth
 from .._init.outputs import Target, working_target
 from .._init.resizing import distinctness
 from .._model.batch import Batch
@@ -285,6 +285,15 @@ class Candidate:
         optimism = 1 + _OPTIMISM * self._adaptivity / spare ** (1 + looseness)
         fit = self.network, self.inverse, self.gradient
         return estimate_held_out(*fit, rows, sample, optimism)
+
+    @cached_property
+    def own_n_effective(self) -> float:
+        """Of all rows, for this network. Neighbours share more of a slow term."""
+        rows, sample = self.arena.rows, self.arena.sample
+        if sample.clusters is None:
+            return self.n_effective
+        worth = measure_worth(self.network, self.inverse, rows, sample)
+        return worth.scaled(sample.n_distinct / len(sample)).n_effective
 
     @property
     def _adaptivity(self) -> float:

@@ -49,11 +49,11 @@ def held_out_loss(candidate: Candidate) -> float:
     if not candidate.is_on_all_rows:
         return candidate.held_out_loss
     local, degrees = candidate.descent.local, candidate.degrees_of_freedom
-    return with_optimism(local, degrees, candidate.n_effective)
+    return with_optimism(local, degrees, candidate.own_n_effective)
 
 
 def with_optimism(local: Local, degrees_of_freedom: float, n_effective: float) -> float:
-    """The training loss + noise · degrees of freedom / rows (Mallows, 1973)."""
+    """The training loss + noise · degrees of freedom / rows, as in Mallows' Cp."""
     noise = local.noise(degrees_of_freedom, n_effective)
     return local.loss + noise * degrees_of_freedom / n_effective
 
@@ -89,7 +89,7 @@ def _error_of_gain(richer: Candidate, simpler: Candidate) -> float:
         gains = simpler.held_out.losses - richer.held_out.losses
         shortfalls = np.minimum(_deviations(gains, richer.arena.sample), 0)
         return float(np.sqrt(2 * shortfalls @ shortfalls))
-    local, n_rows = richer.descent.local, richer.n_effective
+    local, n_rows = richer.descent.local, richer.own_n_effective
     noise = local.noise(richer.degrees_of_freedom, n_rows)
     by_chance = (
         noise * (richer.degrees_of_freedom - simpler.degrees_of_freedom) / n_rows

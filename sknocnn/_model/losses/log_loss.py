@@ -46,7 +46,7 @@ class LogLoss(Loss):
         return replace(self, offset=offset, weight=float(weight))
 
     def smoothed(self, y: Array, counts: Array) -> Self:
-        """Each class gives half a row to the others, as in Platt (1999)."""
+        """Each class gives half a row to the others, as in Platt scaling."""
         n_rows = np.bincount(y.argmax(axis=1), counts, self.n_classes)
         return replace(self, smoothing=unseen_share(np.maximum(n_rows, 1)))
 
