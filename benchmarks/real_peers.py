@@ -48,6 +48,10 @@ def as_steps(X, n_channels):
     return X if isinstance(X, list) else X.reshape(len(X), -1, n_channels)
 
 
+def flattened(X):
+    return X.reshape(len(X), -1)
+
+
 def doublings(limit):
     """1, 2, 4... below the limit."""
     return [2**power for power in range((limit - 1).bit_length())]
@@ -236,11 +240,14 @@ def sequence_peers(n_channels, classifies, equal_lengths):
         readings["window peaks"] = window_peaks
     compiled_minirocket()
     ridge = (RidgeClassifierCV if classifies else RidgeCV)(np.logspace(-3, 5, 17))
-    return {
+    models = {
         f"{name} on {reading}": after(function, model, n_channels=n_channels)
         for reading, function in readings.items()
         for name, model in feature_peers(classifies).items()
-    } | {"MiniRocket": make_pipeline(MiniRocket(n_channels), scaled(ridge))}
+    }
+    if equal_lengths:
+        models["ridge on all cells"] = after(flattened, scaled(ridge))
+    return models | {"MiniRocket": make_pipeline(MiniRocket(n_channels), scaled(ridge))}
 
 
 def peers(X, kernel_size, stride=None, n_controls=0, loss="squared_error"):

@@ -49,8 +49,8 @@ def test_kernels_that_learn_the_labels_by_heart_are_not_believed(seed):
     """Long smooth rows as one patch, in six classes that overlap widely."""
     rng = np.random.default_rng(seed)
     y = np.arange(1120) % 6
-    X = rng.standard_normal((len(y), 100)) + rng.normal(0, 0.6, (6, 100))[y] / 3
-    X = np.apply_along_axis(np.convolve, 1, X, np.hanning(9))
+    X = rng.standard_normal((len(y), 200)) + rng.normal(0, 0.2, (6, 200))[y]
+    X = np.apply_along_axis(np.convolve, 1, X, np.hanning(15))
     ours, linear = (
         log_loss(y[120:], classifier(k).fit(X[:120], y[:120]).predict_proba(X[120:]))
         for k in (12, 0)

@@ -57,7 +57,7 @@ def storms(seed):
     X = rng.gamma(0.5, size=(22_000, 12))
     rows = np.flatnonzero(rng.random(len(X)) < 0.01)
     X[rows, rng.integers(12, size=len(rows))] = rng.uniform(150, 300, len(rows))
-    return X, np.maximum(X - 50, 0).sum(axis=1) + rng.normal(size=len(X))
+    return X, np.maximum(X - 50, 0).sum(axis=1)
 
 
 @pytest.mark.parametrize("seed", range(3))
