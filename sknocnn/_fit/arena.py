@@ -283,7 +283,11 @@ class Candidate:
             1 if self.network.is_plain else self.identification * (nonlinear > 0)
         )
         optimism = 1 + _OPTIMISM * self._adaptivity / spare ** (1 + looseness)
-        fit = self.network, self.inverse, self.gradient
+        # Where rounding's floor outweighs the ridge, a step cannot undo what a row has
+        # taught. So a flexible fit must bear that floor as a ridge.
+        floor = np.maximum(self.descent.local.curvature.floor - self._ridge, 0)
+        pull = self.doubt * (not self.is_exact) * floor * self.descent.parameters
+        fit = self.network, self.inverse, self.gradient + pull
         return estimate_held_out(*fit, rows, sample, optimism)
 
     @cached_property
