@@ -71,9 +71,14 @@ class Sample:
         )
 
     @property
+    def expansion(self) -> float:
+        """How many distinct rows of X there are for each of these."""
+        return self.n_distinct / len(self)
+
+    @property
     def total_worth(self) -> Worth:
         """Of all the rows that this is a sample of."""
-        return self.worth.scaled(self.n_distinct / len(self))
+        return self.worth.scaled(self.expansion)
 
     @property
     def is_simple(self) -> bool:

@@ -297,7 +297,7 @@ class Candidate:
         if sample.clusters is None:
             return self.n_effective
         worth = measure_worth(self.network, self.inverse, rows, sample)
-        return worth.scaled(sample.n_distinct / len(sample)).n_effective
+        return worth.scaled(sample.expansion).n_effective
 
     @property
     def _adaptivity(self) -> float:

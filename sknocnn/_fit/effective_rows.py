@@ -5,7 +5,7 @@ Both follow from a fit's errors: first a pilot's, and then those of the chosen m
 
 from dataclasses import replace
 
-from .._data.dependence import Suspects
+from .._data.dependence import Suspects, find_suspects
 from .._data.sample import Sample, Worth
 from .._inference.held_out import measure_worth
 from .._model.network import Network
@@ -27,8 +27,9 @@ def counted_by_pilot(problem: Problem) -> Problem:
 
     What a ridge cannot fit is alike in rows that are alike, as shared noise is.
     """
-    sample, suspects, settings = problem.sample, problem.suspects, problem.settings
-    if suspects is not None:
+    sample, settings = problem.sample, problem.settings
+    if (suspects := find_suspects(sample, settings.layout)) is not None:
+        problem = replace(problem, suspects=suspects)
         sample = suspects.clustered(sample)
     if sample.is_simple:
         return problem

@@ -43,9 +43,10 @@ def fit_rows(
         fit = _best_reading(drawn, wild, monitor, seed, earlier)
     else:
         fit = _fit(drawn, monitor, seed, earlier)
-    monitor.note(f"The rows are worth {fit.model.n_effective:,.0f} independent ones.")
-    for line in as_lines(fit.search_results or {}):
-        monitor.note(line)
+    if monitor.is_watching:
+        worth = f"The rows are worth {fit.model.n_effective:,.0f} independent ones."
+        for line in (worth, *as_lines(fit.search_results or {})):
+            monitor.note(line)
     return fit
 
 
@@ -74,9 +75,10 @@ def _best_reading(
 def _fit(drawn: Drawn, monitor: Monitor, seed: int, earlier: Model | None) -> Fit:
     problem = prepare(drawn, monitor, seed)
     monitor.begin("search")
+    problem = counted_by_pilot(problem)
     if problem.settings.fixed_step is not None:
-        return _by_fixed_steps(counted_by_pilot(problem), earlier)
-    fit = concluded(*_minimum(counted_by_pilot(problem), earlier))
+        return _by_fixed_steps(problem, earlier)
+    fit = concluded(*_minimum(problem, earlier))
     if monitor.has_stopped or not (fill := completion(fit.model, problem.unfilled)):
         return fit
     monitor.begin("search")

@@ -61,11 +61,11 @@ def with_optimism(local: Local, degrees_of_freedom: float, n_effective: float) -
 def estimate(candidate: Candidate) -> Estimate:
     """The held-out loss and its standard error, in the user's units."""
     arena, loss = candidate.arena, held_out_loss(candidate)
-    losses = candidate.held_out.losses
     if candidate.is_on_all_rows:
-        losses = arena.rows.loss.deviance(
-            arena.rows.stack(candidate.network.predict), arena.rows.y
-        )
+        raw = arena.rows.stack(candidate.network.predict)
+        losses = arena.rows.loss.deviance(raw, arena.rows.y)
+    else:
+        losses = candidate.held_out.losses
     variance = _deviations(losses, arena.sample) ** 2
     error = np.sqrt(variance.sum() * arena.rows.n_effective / candidate.n_effective)
     if not loss < 1e99:  # The rows cannot test it.

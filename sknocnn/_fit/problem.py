@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._data.dependence import Suspects, find_suspects
+from .._data.dependence import Suspects
 from .._data.gaps import GapFiller, learn_gaps
 from .._data.layout import Layout
 from .._data.rows import ArrayRows
@@ -59,8 +59,8 @@ class Problem:
     loss: Loss
     gaps: GapFiller
     unfilled: Array  # The first rows of the sample, with any gaps that they had.
-    suspects: Suspects | None
     results: Results
+    suspects: Suspects | None = None  # Until the pilot has looked.
 
     @property
     def n_effective(self) -> float:
@@ -161,7 +161,6 @@ def prepare(
         loss,
         gaps,
         first.block.X,
-        find_suspects(sample, layout),
         Results(),
     )
 

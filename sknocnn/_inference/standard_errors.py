@@ -39,7 +39,7 @@ class ClusteredErrors(NamedTuple):
         scores = np.einsum("na,nak->kn", errors, moves)
         by_clusters = np.array([np.sum(sample.cluster_sums(s) ** 2) for s in scores])
         sharing = np.fmax(by_clusters / (scores**2).sum(axis=1) - 1, 0)
-        sharing *= sample.n_distinct / len(sample)
+        sharing *= sample.expansion
         return (1 + sharing) / (1 + sample.total_worth.sharing)
 
 
