@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 _lock = threading.RLock()
 _holders: set[int] = set()  # The threads that are in `serial_blas`.
-_restore = ExitStack()  # Closed by the last of them to leave.
+_lowered: dict[Any, int] = {}  # The process-wide limits that the last of them restores.
 _local = threading.local()  # Has a `pool` while its thread is in `serial_blas`.
 
 
@@ -25,21 +25,15 @@ def serial_blas() -> Iterator[None]:
     if "pool" in vars(_local):
         yield
         return
-    limits = [lib.num_threads or 1 for lib in _blas().lib_controllers]
-    size = min(limits, default=os.cpu_count() or 1)
-    pool = ThreadPoolExecutor(size, initializer=_start_worker) if size > 1 else None
-    try:
-        _hold()
-        with _per_thread_blas().limit(limits=1):
-            _local.pool = pool
-            yield
-    finally:
-        vars(_local).clear()
-        try:
-            if pool:
-                pool.shutdown(cancel_futures=True)
-        finally:
-            _release()
+    with ExitStack() as stack:
+        stack.callback(_release)
+        n_threads = _hold()
+        stack.enter_context(_per_thread_blas().limit(limits=1))
+        pool = ThreadPoolExecutor(n_threads, initializer=_start_worker)
+        stack.callback(pool.shutdown, cancel_futures=True)
+        stack.callback(vars(_local).clear)
+        _local.pool = pool if n_threads > 1 else None
+        yield
 
 
 def map_reduce(
@@ -73,69 +67,40 @@ def _start_worker() -> None:
     _per_thread_blas().limit(limits=1)
 
 
-def _hold() -> None:
+def _hold() -> int:
+    """Lower the process-wide limits, and return how many threads BLAS was allowed."""
+    libraries = _blas().lib_controllers
     with _lock:
+        limits = {lib: _lowered.get(lib, lib.num_threads or 1) for lib in libraries}
         if not _holders:
-            for library in _blas().lib_controllers:
-                is_shared = library not in _per_thread_blas().lib_controllers
-                if is_shared and (library.num_threads or 1) > 1:
-                    _restore.enter_context(_unseen_limit(library))
+            shared = set(libraries) - set(_per_thread_blas().lib_controllers)
+            _lowered.update({lib: limits[lib] for lib in shared if limits[lib] > 1})
+            _set_limits(dict.fromkeys(_lowered, 1))
         _holders.add(threading.get_ident())
+    return min(limits.values(), default=os.cpu_count() or 1)
 
 
 def _release() -> None:
     with _lock:
         _holders.discard(threading.get_ident())
         if not _holders:
-            _restore.close()
+            _set_limits(_lowered)
+            _lowered.clear()
 
 
-@contextmanager
-def _unseen_limit(library: Any) -> Iterator[None]:
-    """Set a process-wide limit of 1, and keep it from other users of threadpoolctl.
-
-    A `threadpool_limits` block that saw our 1 would put it back for good when it
-    ended after us. So meanwhile they read and write the limit that we leave behind.
-    """
-    kind, before = type(library), library.num_threads
-    wanted: list[int] = []  # That limit, while ours is in force.
-    get, put = kind.get_num_threads, kind.set_num_threads
-
-    def get_wanted(other: Any) -> int:
-        with _lock:
-            is_held = wanted and other.filepath == library.filepath
-            return wanted[0] if is_held else get(other)
-
-    def put_wanted(other: Any, num_threads: int) -> None:
-        with _lock:
-            if wanted and other.filepath == library.filepath:
-                wanted[0] = num_threads
-            else:
-                put(other, num_threads)
-
-    def apply(limit: int) -> None:
-        # threadpoolctl reserves OpenBLAS for the thread that set it, until that leaves
-        # a `limit` block. But the last holder may be another thread.
-        with _blas().select(filepath=[]).limit():
-            put(library, limit)
-
-    try:
-        kind.get_num_threads, kind.set_num_threads = get_wanted, put_wanted
-        apply(1)
-        if get(library) == 1:  # Otherwise another thread has it reserved.
-            wanted.append(before)
-        yield
-    finally:
-        if wanted:
-            apply(wanted.pop())
-        kind.get_num_threads, kind.set_num_threads = get, put
+def _set_limits(limits: dict[Any, int]) -> None:
+    # threadpoolctl reserves OpenBLAS for the thread that set it, until that leaves a
+    # `limit` block, even an empty one. The last holder may be another thread.
+    with _blas().select(filepath=[]).limit():
+        for library, limit in limits.items():
+            library.set_num_threads(limit)
 
 
 def _reset_child() -> None:
     """A forked child has none of the threads that would use the pool or release."""
     vars(_local).clear()
     _holders.clear()
-    _restore.close()
+    _release()
     _lock.release()
 
 
