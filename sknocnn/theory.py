@@ -30,7 +30,7 @@ from ._landscape.population import (
 from ._model.formula import to_formula
 from ._model.frame import identity_frame
 from ._model.losses import SquaredError
-from ._model.network import Network
+from ._model.network import PlainNetwork
 from ._optim.objective import PassingRows
 from ._typing import Array
 from .activations import Activation, get_activation
@@ -72,8 +72,8 @@ def empirical_hessian(
     settings, frame = _plain(layout, len(kernels), activation), identity_frame(layout)
     check_size(settings, "a Hessian")
     weights = {"sum": np.ones((len(kernels), 1)), "intercept": np.zeros((1, 1))}
-    network = Network(
-        frame, settings.activation, frame.from_user(kernels), weights, True
+    network = PlainNetwork(
+        frame, settings.activation, frame.from_user(kernels), weights
     )
     source = PassingRows(rows, frame, settings.loss, n_rows, n_rows, n_rows, np.float64)
     return exact_curvature(network, source)[1]

@@ -1,7 +1,5 @@
 """Activations, gradients and Hessians against finite differences."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from helpers import (
@@ -28,7 +26,7 @@ from sknocnn._estimators.shapes import make_layout
 from sknocnn._model.batch import Batch, RawBatch
 from sknocnn._model.formula import to_formula
 from sknocnn._model.losses import LOSSES, LogLoss, Quantile
-from sknocnn._model.network import blank_network
+from sknocnn._model.network import PlainNetwork, blank_network
 from sknocnn._model.terms import POSITIONS, TERMS
 from sknocnn._model.whitening import measure_frame
 from sknocnn._optim.objective import Chunk, HeldRows, MeanLoss
@@ -96,7 +94,10 @@ def random_network(kind, name, terms, n_outputs, rng, n=30):
         frame, get_activation(name), kernels, terms or ["sum"], n_outputs
     )
     network = network.with_parameters(rng.normal(0, 0.3, len(network.parameters)))
-    network = replace(network, is_plain=not terms)
+    if not terms:
+        network = PlainNetwork(
+            frame, network.activation, network.kernels, network.weights
+        )
     return network.with_parameters(network.parameters), X
 
 

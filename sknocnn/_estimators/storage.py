@@ -31,7 +31,7 @@ from .._model.losses import (
     Quantile,
     SquaredError,
 )
-from .._model.network import Network
+from .._model.network import Network, PlainNetwork
 from .._optim.curvature import ByParameters, ByRows, Curvature
 from .._optim.objective import Local
 from .._optim.penalty import Penalty
@@ -56,7 +56,8 @@ _KEYS: dict[type, str] = {
     LogLoss: "offset scale n_classes weight",
     Frame: "centre basis loadings support constants sum_gain mean_gain step_centre",
     Standardiser: "index centre factor",
-    Network: "kernels weights is_plain",
+    Network: "kernels weights",
+    PlainNetwork: "kernels weights",
     Penalty: "noise is_adaptive level precisions doubt",
     Local: "loss gradient dispersion known_noise",
     ByParameters: "array",
@@ -101,7 +102,7 @@ def dump(model: Model, memory: Memory) -> dict[str, Any]:
         "frame": _dumped(frame),
         "columns": _dumped(frame.columns),
         "controls": _dumped(frame.controls),
-        "network": _dumped(model.network),
+        "network": _dumped(model.network) | {"is_plain": model.network.is_plain},
         "penalty": _dumped(model.penalty),
         "local": _dumped(model.local),
         "curvature": _dump_curvature(model.local.curvature),
@@ -158,7 +159,10 @@ def load_model(state: dict[str, Any]) -> Model:
         controls=_loaded(Standardiser, state["controls"]),
     )
     activation = get_activation(state["activation"])
-    network = _loaded(Network, state["network"], frame=frame, activation=activation)
+    network_type = PlainNetwork if state["network"]["is_plain"] else Network
+    network = _loaded(
+        network_type, state["network"], frame=frame, activation=activation
+    )
     kind = _CURVATURES[state["curvature"]["kind"]]
     curvature: Curvature = _loaded(kind, state["curvature"])
     return _loaded(

@@ -15,7 +15,7 @@ from .._init.resizing import distinctness
 from .._model.batch import Batch
 from .._model.frame import Frame
 from .._model.losses import Loss
-from .._model.network import Network, blank_network
+from .._model.network import Network, PlainNetwork, blank_network
 from .._optim.curvature import Inverse
 from .._optim.gauss_newton import Descent, Observer, Stopping, minimise
 from .._optim.objective import Chunk, HeldRows, MeanLoss
@@ -112,7 +112,7 @@ class Arena:
             "sum": np.full((len(kernels), 1), float(weight)),
             "intercept": -np.reshape(loss.offset, (1, 1)) / loss.scale,
         }
-        return replace(network, weights=weights, is_plain=True)
+        return PlainNetwork(frame, network.activation, network.kernels, weights)
 
     def mean_loss(self, network: Network) -> float:
         rows = self.rows

@@ -9,7 +9,7 @@ import numpy as np
 from .._model.losses import Loss
 from .._model.network import Network
 from .._optim.objective import Chunk, Source
-from .._optim.products import from_frame, linearised, to_frame
+from .._optim.products import linearised
 from .._typing import Array
 from .fitted import Model
 from .hessian import coef_factors, reduced_entries
@@ -47,8 +47,8 @@ def least_by_products(model: Model, source: Source) -> float:
         return (function(kernels)[:, is_alive] @ basis * factors).reshape(lines.shape)
 
     def hessian(kernels: Array) -> Array:
-        sums = partial(_product, network, source.loss, to_frame(network, kernels))
-        return from_frame(network, source.reduce(sums, network.width)[0])
+        sums = partial(_product, network, source.loss, network.to_frame(kernels))
+        return network.from_frame(source.reduce(sums, network.width)[0])
 
     # The Gauss-Newton matrix preconditions, with the weights held still.
     curvature, end = model.local.curvature, network.slices["kernels"].stop

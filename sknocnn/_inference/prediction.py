@@ -145,10 +145,10 @@ class Uncertainty:
     def _beyond_the_data(self, X: Array) -> Array | float:
         """Past a feature's range, a fitted curve may as well keep a typical slope.
 
-        A teacher's own network is taken at its word.
+        A teacher's own network, which has no free term, is taken at its word.
         """
         model, frame = self.model, self.model.network.frame
-        if model.network.is_plain or not model.network.n_kernels:
+        if not (model.network.n_kernels and model.network.free_terms):
             return 0.0
         layout, kinds = frame.layout, frame.layout.kinds
         cells, groups = layout.cells(X)

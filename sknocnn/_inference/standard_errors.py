@@ -60,7 +60,7 @@ def standard_errors(model: Model, clustered: ClusteredErrors | None = None) -> A
             name in network.kernel_terms and name not in POSITIONS
         ):
             ridge[where] = 0
-    if network.activation.degree and not network.is_plain:
+    if network.has_free_scale:
         # Scale passes freely between a kernel and its weights, so one weight is pinned.
         name = leading_pooling(network)
         largest = np.abs(network.weights[name]).argmax(axis=1)
@@ -74,7 +74,7 @@ def standard_errors(model: Model, clustered: ClusteredErrors | None = None) -> A
     ]
     for gradients in _coef_gradients(model):
         # A plain network has no bias to take up the common level of a lone group.
-        if not (network.is_plain and len(groups) == 1):
+        if network.has_bias or len(groups) != 1:
             _to_contrasts(gradients, groups, frame)
         norms = np.abs(gradients).max(axis=1) + 1e-300
         gradients /= norms[:, None]
@@ -109,14 +109,12 @@ def _coef_gradients(model: Model) -> Iterator[Array]:
     They come a few kernels at a time, shaped (kernels × patch size, n_parameters).
     """
     network, frame = model.network, model.network.frame
-    to_coef = frame.to_user[:, :-1]
-    if network.is_plain:
-        to_coef = to_coef + np.outer(frame.to_user[:, -1], frame.bias_carrier)
-    own = frame.bias_free @ to_coef if network.is_plain else to_coef
+    to_coef, _ = network.coef_and_bias(frame.to_user)
+    own = network.from_frame(to_coef.T).T
     shape = to_coef.shape[1], len(network.parameters)
     # A homogeneous kernel also takes the scale of its weights in the leading pooling.
     names, rates = [], network.kernels @ to_coef
-    if network.activation.degree and not network.is_plain:
+    if network.has_free_scale:
         names = [
             leading_pooling(network),
             *(n for n in POSITIONS if n in network.weights),

@@ -109,7 +109,7 @@ def to_formula(network: Network, loss: Loss, n_kernels: int = 0) -> Formula:
     frame, activation = network.frame, network.activation
     scales, weights = kernel_scales(network, loss), _weights(network, loss)
     kernels = network.kernels @ frame.to_user * scales[:, None]
-    coef, bias = kernels[:, :-1], kernels[:, -1]
+    coef, bias = network.coef_and_bias(kernels)
     # φ(z) = 2φ(0) − φ(−z), if odd.
     flipped = (weights.output_weights.sum(axis=0) + weights.mean_weights)[scales < 0]
     intercept = weights.intercept + 2 * _at_zero(activation) * flipped.sum(axis=0)
@@ -120,10 +120,9 @@ def to_formula(network: Network, loss: Loss, n_kernels: int = 0) -> Formula:
         np.pad(part * factors, [(0, 0)] * (part.ndim - 2) + spare)
         for part in weights[:3]
     )
-    if network.is_plain:
-        coef, bias = coef + np.outer(bias, frame.bias_carrier), 0 * bias
-        by_patch, intercept = np.ones_like(by_patch), 0 * intercept
     weights = Weights(by_patch, by_mean, by_peak, weights.linear, intercept)
+    for field, value in network.fixed_fields.items():
+        getattr(weights, field).fill(value)
     return Formula(
         frame.layout, activation, np.pad(coef, spare), np.pad(bias, spare[0]), weights
     )

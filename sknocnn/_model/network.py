@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import add
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -28,15 +28,18 @@ class Pass(NamedTuple):
 class Network:
     """The sum of the terms named in `weights`, in the coordinates of `frame`.
 
-    The kernels are the paper's W, transposed, and each ends in its bias. In the paper's
-    own plain network, the weights are fixed and the kernels have no bias.
+    The kernels are the paper's W, transposed, and each ends in its bias. The kernels
+    and all the weights are free parameters.
     """
 
     frame: Frame
     activation: Activation
     kernels: Array  # (n_kernels, frame.size)
     weights: dict[str, Array]
-    is_plain: bool = False
+
+    is_plain: ClassVar = False
+    has_bias: ClassVar = True
+    fixed_fields: ClassVar[dict[str, float]] = {}  # Of a formula's `Weights`.
 
     @property
     def n_kernels(self) -> int:
@@ -55,6 +58,32 @@ class Network:
     def kernel_terms(self) -> list[str]:
         return [name for name in self.weights if TERMS[name].reads_kernels]
 
+    @property
+    def free_terms(self) -> list[str]:
+        """Those whose weights are parameters."""
+        return list(self.weights)
+
+    @property
+    def has_free_scale(self) -> bool:
+        """Whether a kernel and its weights can trade scale, as a ReLU's can."""
+        return bool(self.activation.degree and self.free_terms)
+
+    def to_frame(self, kernels: Array) -> Array:
+        """From the kernels' free parameters to the frame's coordinates."""
+        return kernels
+
+    def from_frame(self, kernels: Array) -> Array:
+        """The transpose of `to_frame`."""
+        return kernels
+
+    def kernel_features(self, batch: Batch) -> Array:
+        """What multiplies a kernel's free parameters: a line for each patch."""
+        return batch.features
+
+    def coef_and_bias(self, user_kernels: Array) -> tuple[Array, Array]:
+        """From kernels in the user's units that end in their bias."""
+        return user_kernels[:, :-1], user_kernels[:, -1]
+
     @cached_property
     def slices(self) -> dict[str, slice]:
         """Where the kernels, and each free term's weights, lie among the parameters."""
@@ -68,10 +97,6 @@ class Network:
 
     def with_parameters(self, parameters: Array) -> "Network":
         parts = {name: parameters[where] for name, where in self.slices.items()}
-        if self.is_plain:
-            basis = self.frame.bias_free
-            kernels = parts["kernels"].reshape(self.n_kernels, len(basis)) @ basis
-            return replace(self, kernels=kernels)
         kernels = parts.pop("kernels").reshape(self.kernels.shape)
         weights = {
             name: part.reshape(-1, self.n_outputs) for name, part in parts.items()
@@ -85,7 +110,7 @@ class Network:
             copies = self.n_kernels if term.reads_kernels else 1
             if name in names and (size := copies * term.width(self.frame)):
                 weights[name] = self.weights.get(name, np.zeros((size, self.n_outputs)))
-        return replace(self, weights=weights, is_plain=False)
+        return Network(self.frame, self.activation, self.kernels, weights)
 
     def by_kernel(self, name: str) -> Array:
         """A term's weights, shaped (n_kernels, width, n_outputs)."""
@@ -151,7 +176,7 @@ class Network:
             )
         weights = {
             name: TERMS[name].vjp(run.hidden, run.batch, cotangent)
-            for name in list(self.slices)[1:]
+            for name in self.free_terms
         }
         return self._pack(kernels, weights)
 
@@ -163,14 +188,15 @@ class Network:
         dtype = float if "columns" in self.weights else batch.dtype
         jacobian = (np.zeros if n_outputs > 1 else np.empty)(shape, dtype, like=batch.X)
         for output, direction in enumerate(np.eye(n_outputs) if self.n_kernels else ()):
-            features = batch.bias_free_features if self.is_plain else batch.features
+            features = self.kernel_features(batch)
             part = jacobian[:, output, self.slices["kernels"]]
             batch.groups.row_products(
                 run.slope * self.hidden_vjp(run, direction[None]),
                 features,
                 out=part.reshape(len(batch), self.n_kernels, features.shape[1]),
             )
-        for name, where in list(self.slices.items())[1:]:
+        for name in self.free_terms:
+            where = self.slices[name]
             features = TERMS[name].features(run.hidden, batch)
             for output in range(n_outputs):
                 jacobian[:, output, where][:, output::n_outputs] = features
@@ -185,13 +211,45 @@ class Network:
     def _free_parts(
         self, kernels: Array, weights: dict[str, Array]
     ) -> dict[str, Array]:
-        if self.is_plain:
-            return {"kernels": kernels @ self.frame.bias_free.T}
-        return {"kernels": kernels, **weights}
+        free_weights = {name: weights[name] for name in self.free_terms}
+        return {"kernels": self.from_frame(kernels), **free_weights}
 
     def _pack(self, kernels: Array, weights: dict[str, Array]) -> Array:
         parts = self._free_parts(kernels, weights).values()
         return np.concatenate([part.ravel() for part in parts], dtype=float)
+
+
+class PlainNetwork(Network):
+    """The paper's own network, y = Σⱼ Σᵢ φ(wⱼ · xᵢ), whose weights are fixed.
+
+    Its parameters are the kernels' coordinates along `frame.bias_free`.
+    """
+
+    is_plain: ClassVar = True
+    has_bias: ClassVar = False
+    fixed_fields: ClassVar = {"output_weights": 1.0, "intercept": 0.0}
+
+    @property
+    def free_terms(self) -> list[str]:
+        return []
+
+    def to_frame(self, kernels: Array) -> Array:
+        return kernels @ self.frame.bias_free
+
+    def from_frame(self, kernels: Array) -> Array:
+        return kernels @ self.frame.bias_free.T
+
+    def kernel_features(self, batch: Batch) -> Array:
+        return batch.bias_free_features
+
+    def coef_and_bias(self, user_kernels: Array) -> tuple[Array, Array]:
+        """A constant feature, if there is one, carries the bias."""
+        coef, bias = super().coef_and_bias(user_kernels)
+        return coef + np.outer(bias, self.frame.bias_carrier), 0 * bias
+
+    def with_parameters(self, parameters: Array) -> Network:
+        kernels = parameters.reshape(self.n_kernels, len(self.frame.bias_free))
+        return replace(self, kernels=self.to_frame(kernels))
 
 
 def blank_network(

@@ -44,16 +44,6 @@ def _rank(network: Network) -> int:
     return max(min(count + 1, _CORE // count, size - 1), 1)
 
 
-def to_frame(network: Network, kernels: Array) -> Array:
-    """From the kernels' free parameters to the frame's coordinates."""
-    return kernels @ network.frame.bias_free if network.is_plain else kernels
-
-
-def from_frame(network: Network, kernels: Array) -> Array:
-    """The transpose of `to_frame`."""
-    return kernels @ network.frame.bias_free.T if network.is_plain else kernels
-
-
 @dataclass(frozen=True)
 class Linearised:
     """The Jacobian of a batch, in factors. It is applied to m vectors at once."""
@@ -106,8 +96,8 @@ class Linearised:
 def linearised(network: Network, run: Pass, fisher: Array) -> Linearised:
     outputs = np.eye(network.n_outputs)[:, None]
     slopes = np.stack([run.slope * network.hidden_vjp(run, o) for o in outputs])
-    names = list(network.slices)[1:]
-    features = [TERMS[name].features(run.hidden, run.batch) for name in names]
+    terms = [TERMS[name] for name in network.free_terms]
+    features = [term.features(run.hidden, run.batch) for term in terms]
     return Linearised(run.batch, slopes, features, fisher)
 
 
@@ -127,12 +117,12 @@ class ByProducts(Curvature):
         own = np.vstack(
             [count * np.eye(1, kernels.shape[1], kernels.shape[1] - 1), kernels]
         )
-        axes = np.linalg.svd(from_frame(network, own), full_matrices=False)[2]
+        axes = np.linalg.svd(network.from_frame(own), full_matrices=False)[2]
         span = axes[: _rank(network)].T
         probes = np.random.default_rng(0).standard_normal((_PROBES, len(span)))
         probes -= probes @ span @ span.T
         probes /= np.linalg.norm(probes) + 1e-300
-        inside, outside = to_frame(network, span.T), to_frame(network, probes)
+        inside, outside = network.to_frame(span.T), network.to_frame(probes)
 
         def sums(part: Linearised) -> tuple[Array, Array]:
             core, lines = part.lines(inside), part.lines(outside, with_weights=False)
@@ -155,19 +145,19 @@ class ByProducts(Curvature):
             return np.vstack([self.matvec(piece) for piece in pieces])
         count = len(vectors)
         kernels, weights = np.split(vectors, [network.slices["kernels"].stop], axis=1)
-        kernels = to_frame(network, kernels.reshape(count, network.n_kernels, -1))
+        kernels = network.to_frame(kernels.reshape(count, network.n_kernels, -1))
         kernels = kernels.astype(self.parts[0].batch.dtype)
         weights = weights.reshape(count, -1, network.n_outputs)
         kernels, weights = map_reduce(
             lambda part: part.product(kernels, weights), self.parts, _added
         )
-        parts = from_frame(network, kernels), weights
+        parts = network.from_frame(kernels), weights
         return np.hstack([p.reshape(count, -1) for p in parts]).reshape(vector.shape)
 
     def dense(self, part: slice = slice(None)) -> Array:
         network = self.network
         size = network.slices["kernels"].stop // network.n_kernels
-        directions = to_frame(network, np.eye(size))
+        directions = network.to_frame(np.eye(size))
 
         def gram(own: Linearised) -> Array:
             lines = own.lines(directions)[:, part]

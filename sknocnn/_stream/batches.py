@@ -262,7 +262,7 @@ def _is_calm(before: Model, after: Model, memory: Memory) -> bool:
         return False
     step = after.network.parameters - before.network.parameters
     limit = _CALM * before.local.loss
-    if not before.network.is_plain:  # Its free weights may only reflect the order.
+    if before.network.free_terms:  # Their weights may only reflect the order.
         share = 1 - before.survey.weight / after.survey.weight
         chance = before.noise * len(step) * share / before.n_effective / 2
         limit = min(limit, _DRIFT * chance)

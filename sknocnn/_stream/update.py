@@ -125,11 +125,11 @@ def _rescalings(model: Model) -> Array:
     They change no prediction, but a summary of the past holds at one scale only.
     """
     network, size = model.network, len(model.network.parameters)
-    if network.is_plain or not (network.n_kernels and network.activation.degree):
+    if not (network.n_kernels and network.has_free_scale):
         return np.empty((0, size))
-    lines = []
+    lines, degree = [], network.activation.degree or 0
     for own in np.eye(network.n_kernels):
-        weights = network.scaled(1 - network.activation.degree * own).weights
+        weights = network.scaled(1 - degree * own).weights
         kernels = network.kernels * (1 + own[:, None])
         line = replace(network, kernels=kernels, weights=weights).parameters
         line = line - network.parameters
