@@ -27,6 +27,10 @@ class Groups(ABC):
         """The place in the block of each row's largest value: (..., n_rows)."""
 
     @abstractmethod
+    def by_position(self, values: Array) -> Array:
+        """Sums over the patches of one position: (..., n_rows, n_positions)."""
+
+    @abstractmethod
     def row_products(self, left: Array, right: Array, out: Array) -> Array:
         """Each row's part of left @ right, into `out`: (n_rows, len(left), width)."""
 
@@ -56,14 +60,15 @@ class EqualGroups(Groups):
     def max(self, values: Array) -> Array:
         if self.lengths > _SHORT:
             return super().max(values)
-        by_row = values.reshape(*values.shape[:-1], self.n_rows, self.lengths)
+        by_row = self.by_position(values)
         return reduce(np.maximum, (by_row[..., i] for i in range(self.lengths)))
 
     def argmax(self, values: Array) -> Array:
-        by_row = values.reshape(*values.shape[:-1], self.n_rows, self.lengths)
-        return by_row.argmax(axis=-1) + self.lengths * np.arange(
-            self.n_rows, like=values
-        )
+        starts = self.lengths * np.arange(self.n_rows, like=values)
+        return self.by_position(values).argmax(axis=-1) + starts
+
+    def by_position(self, values: Array) -> Array:
+        return values.reshape(*values.shape[:-1], self.n_rows, self.lengths)
 
     def row_products(self, left: Array, right: Array, out: Array) -> Array:
         if self.lengths == 1:
@@ -89,6 +94,9 @@ class UnequalGroups(Groups):
         peaks = self.spread(self.max(values))
         places = np.where(values < peaks, 0, np.arange(values.shape[-1]))
         return np.maximum.reduceat(places, self.starts, axis=-1)
+
+    def by_position(self, values: Array) -> Array:
+        return self.sum(values)[..., None]  # A bag's patches share one position.
 
     def row_products(self, left: Array, right: Array, out: Array) -> Array:
         for rows, places in self._by_length:

@@ -51,6 +51,15 @@ class Layout(ABC):
         """In a row; 1 for bags, whose patches all share one position."""
         return prod(self.grid)
 
+    def n_patches_in(self, X: Array) -> int:
+        """In all the rows of a block."""
+        return int(np.broadcast_to(self.groups(X).lengths, len(X)).sum())
+
+    @property
+    @abstractmethod
+    def poolings(self) -> tuple[str, ...]:
+        """Those that differ by more than a factor; the most natural comes first."""
+
     @property
     @abstractmethod
     def grid(self) -> tuple[int, int]:
@@ -91,6 +100,18 @@ class Layout(ABC):
     def linear_features(self, X: Array) -> Array:
         """Shaped (n_rows, n_linear_features)."""
 
+    @abstractmethod
+    def cell_slopes(self, slopes: Array, lines: Groups) -> Array:
+        """The derivative of linear_features @ slopes; it broadcasts to the cells."""
+
+    @abstractmethod
+    def blank_row(self) -> Array:
+        """A block of one row of zeros."""
+
+    @abstractmethod
+    def require_whole_patch(self, X: Array) -> None:
+        """Refuse a row that is shorter than a patch."""
+
 
 @dataclass(frozen=True)
 class GridLayout(Layout):
@@ -103,6 +124,10 @@ class GridLayout(Layout):
             for sizes in zip(self.image, self.tile, self.stride, strict=False)
         )
         return down, across
+
+    @property
+    def poolings(self) -> tuple[str, ...]:
+        return ("sum", "max") if self.n_patches > 1 else ("sum",)
 
     @cached_property
     def _places(self) -> tuple[Array, Array]:
@@ -175,6 +200,15 @@ class GridLayout(Layout):
     def linear_features(self, X: Array) -> Array:
         return X.reshape(len(X), -1)
 
+    def cell_slopes(self, slopes: Array, lines: Groups) -> Array:
+        return slopes
+
+    def blank_row(self) -> Array:
+        return np.zeros((1, len(self.kinds)))
+
+    def require_whole_patch(self, X: Array) -> None:
+        """The rows' one shape was checked when the layout was made."""
+
 
 @dataclass(frozen=True)
 class BagLayout(Layout):
@@ -183,6 +217,10 @@ class BagLayout(Layout):
     @property
     def grid(self) -> tuple[int, int]:
         return 1, 1
+
+    @property
+    def poolings(self) -> tuple[str, ...]:
+        return "sum", "mean", "max"
 
     @property
     def kinds(self) -> Array:
@@ -235,6 +273,24 @@ class BagLayout(Layout):
         steps, bags = self.cells(X)
         totals, lengths = bags.sum(steps.T).T, np.reshape(bags.lengths, (-1, 1))
         return np.hstack([totals / lengths, totals, lengths])
+
+    def cell_slopes(self, slopes: Array, lines: Groups) -> Array:
+        of_means, of_totals = np.split(slopes[:-1], 2)
+        lengths = np.repeat(lines.lengths, lines.lengths)
+        return of_means / lengths[:, None] + of_totals
+
+    def blank_row(self) -> Array:
+        return np.fromiter([np.zeros((self.tile[1], len(self.kinds)))], object)
+
+    def require_whole_patch(self, X: Array) -> None:
+        size = self.tile[1]
+        for index, bag in enumerate(X if size > 1 else ()):
+            if len(bag) < size:
+                raise ValueError(
+                    f"The bag at index {index} of X has {len(bag)} steps, fewer than "
+                    f"kernel_size={size}. Drop it, lower kernel_size, or set "
+                    "padding=True."
+                )
 
 
 def count_patches(length: Array | int, size: int, stride: int, padding: bool) -> Array:

@@ -226,14 +226,8 @@ class BaseCNN(
 
 
 def _require_whole_patch(rows: Rows, layout: Layout) -> None:
-    if layout.is_ragged and not layout.padding and isinstance(rows, ArrayRows):
-        for index, bag in enumerate(rows.data.X if layout.tile[1] > 1 else ()):
-            if len(bag) < layout.tile[1]:
-                raise ValueError(
-                    f"The bag at index {index} of X has {len(bag)} steps, fewer than "
-                    f"kernel_size={layout.tile[1]}. Drop it, lower kernel_size, or set "
-                    "padding=True."
-                )
+    if not layout.padding and isinstance(rows, ArrayRows):
+        layout.require_whole_patch(rows.data.X)
 
 
 def _advice(settings: Settings) -> str:

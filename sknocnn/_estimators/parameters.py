@@ -98,14 +98,14 @@ def _terms(
         (optional if linear == "auto" else required).update(LINEAR[not is_shared :])
 
     if (poolings := asked_poolings(estimator.pooling)) is None:
-        has_several = layout.is_ragged or layout.n_patches > 1
-        is_fixed = not has_several or architecture == "positional"
-        (required if is_fixed else optional).add("sum")
-        optional |= (
-            set(POOLINGS[1 if layout.is_ragged else 2 :]) if has_several else set()
-        )
+        first, *others = layout.poolings
+        is_fixed = not others or architecture == "positional"
+        (required if is_fixed else optional).add(first)
+        optional.update(others)
     else:
-        required |= {p if layout.is_ragged or p == "max" else "sum" for p in poolings}
+        # Over a fixed number of patches, a mean is a sum with smaller weights.
+        mean = "mean" if "mean" in layout.poolings else "sum"
+        required |= {mean if name == "mean" else name for name in poolings}
 
     has_positions = not layout.is_ragged and "sum" in required | optional
     if architecture == "positional" and not has_positions:

@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from .._data.layout import Patches
 from .._data.rows import Block
 from .._device import DeviceArray, through_host
 from .._typing import Array
@@ -31,7 +32,7 @@ class Completion:
         incomplete = np.flatnonzero(groups.sum(np.isnan(cells).sum(axis=1)))
         if not len(incomplete):
             return block
-        X = block.X.copy() if gaps.layout.is_ragged else cells.astype(float)
+        X = gaps.layout.from_cells(Patches(cells.astype(float), groups))
         picks, raws = gaps.picks(X[incomplete]), []
         for index, draw in enumerate(gaps.draws(X[incomplete])):
             raws.append(self.predictor.formula.raw(draw))

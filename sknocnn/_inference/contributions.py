@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -37,11 +38,11 @@ class Attribution:
     padding: bool
     loss: Loss
 
-    @property
+    @cached_property
     def layout(self) -> Layout:
-        layout = self.formula.layout
-        is_same = layout.is_ragged or layout.padding == self.padding
-        return layout if is_same else replace(layout, padding=self.padding)
+        own = self.formula.layout
+        padded = replace(own, padding=self.padding)
+        return own if padded.grid == own.grid else padded
 
     @property
     def baseline(self) -> Array:
@@ -54,11 +55,11 @@ class Attribution:
         own, layout = self.formula.layout, self.layout
         hidden, groups = self.formula.hidden(X)
         kernels = _kernel_parts(self.formula, hidden, groups, self.means.peaks)
-        if layout.is_ragged:
-            kernels -= self.means.patches / _each(groups, groups.lengths)[:, None]
-        else:
+        # A position's usual part is split among the patches that share it.
+        usual = np.tile(self.means.patches, (len(kernels) // own.n_patches, 1))
+        kernels -= usual / _each(groups, groups.lengths // own.n_patches)[:, None]
+        if layout is not own:
             grid = kernels.reshape(len(X), *own.grid, -1)
-            grid -= self.means.patches.reshape(grid.shape[1:])
             spare = [(0, a - b) for a, b in zip(layout.grid, own.grid, strict=True)]
             kernels = np.pad(grid, [(0, 0), *spare, (0, 0)]).reshape(-1, grid.shape[3])
         patches, controls = self._linear_parts(X)
@@ -96,7 +97,7 @@ class Attribution:
         features = layout.linear_features(X) - self.means.features
         index, groups = layout.linear_columns["controls"], layout.groups(X)
         controls = features[:, index, None] * linear[index]
-        patches = np.zeros((len(_each(groups, 0)), linear.shape[1]))
+        patches = np.zeros((layout.n_patches_in(X), linear.shape[1]))
         if not linear.any():
             return Parts(patches, controls)
 
@@ -106,10 +107,8 @@ class Attribution:
         deviations = cells - self.means.features[:size]
         deviations /= np.maximum(n_readers, 1).reshape(cells.shape)
         for output, slopes in enumerate(linear.T):
-            if layout.is_ragged:
-                lengths = _each(steps, steps.lengths)[:, None]
-                slopes = slopes[:size] / lengths + slopes[size:-1]
-            patches[:, output] = np.append(deviations * slopes, 0)[places].sum(axis=1)
+            by_cell = deviations * layout.cell_slopes(slopes, steps)
+            patches[:, output] = np.append(by_cell, 0)[places].sum(axis=1)
         rest = features @ linear - controls.sum(axis=1) - groups.sum(patches.T).T
         return Parts(patches + groups.spread(rest.T / groups.lengths).T, controls)
 
@@ -125,8 +124,7 @@ def measure_means(formula: Formula, X: Array, shares: Array) -> Means:
         if weights.max_weights.any():
             peaks = groups.max(hidden) @ shares
         parts = _kernel_parts(formula, hidden, groups, peaks)
-        parts = groups.sum(parts.T).T if layout.is_ragged else parts
-        patches = (shares @ parts.reshape(len(X), -1)).reshape(patches.shape)
+        patches = np.tensordot(groups.by_position(parts.T), shares, (1, 0)).T
     return Means(features, peaks, patches)
 
 
@@ -145,13 +143,14 @@ def summed_parts(formula: Formula, hidden: Array, groups: Groups) -> Array:
     """
     by_position, by_mean = formula.weights[:2]
     hidden = hidden.swapaxes(-1, -2)
-    if formula.layout.is_ragged:
-        lengths = _each(groups, groups.lengths)[:, None]
-        return hidden @ by_position[0] + hidden @ by_mean / lengths
     *leading, n_lines, n_kernels = hidden.shape
-    by_row = hidden.reshape(*leading, groups.n_rows, len(by_position), n_kernels)
+    n_positions = len(by_position)
+    by_row = hidden.reshape(*leading, n_lines // n_positions, n_positions, n_kernels)
     parts = (by_row.swapaxes(-2, -3) @ by_position).swapaxes(-2, -3)
-    return parts.reshape(*leading, n_lines, by_position.shape[2])
+    parts = parts.reshape(*leading, n_lines, by_position.shape[2])
+    if by_mean.any():
+        parts += hidden @ by_mean / _each(groups, groups.lengths)[:, None]
+    return parts
 
 
 def peak_shares(hidden: Array, groups: Groups) -> Array:

@@ -81,10 +81,8 @@ def _kernel_changes(formula: Formula, X: Array, moves: Array) -> Array:
         parts = summed_parts(formula, moved, groups)
         if at_peak is not None:
             parts = parts + (moved * at_peak).swapaxes(1, 2) @ by_peak
-        if layout.is_ragged:
-            parts = groups.sum(parts.swapaxes(1, 2)).swapaxes(1, 2)
-        parts = parts.reshape(len(parts), len(X), layout.n_patches, -1)
-        np.add.at(changes, layout.entries.T[part], parts.swapaxes(1, 2))
+        by_position = groups.by_position(parts.swapaxes(1, 2))
+        np.add.at(changes, layout.entries.T[part], by_position.swapaxes(1, 3))
     return changes[:-1]
 
 

@@ -47,10 +47,7 @@ class Formula:
         """Shaped (n_kernels, n_rows, n_outputs)."""
         hidden, groups = self.hidden(X)
         by_position = self.weights.output_weights.swapaxes(0, 1)
-        positions = groups.sum(hidden) if self.layout.is_ragged else hidden
-        shares = (
-            positions.reshape(len(hidden), len(X), by_position.shape[1]) @ by_position
-        )
+        shares = groups.by_position(hidden) @ by_position
         for pool, weights in (
             (groups.mean, self.weights.mean_weights),
             (groups.max, self.weights.max_weights),

@@ -101,7 +101,7 @@ class Frame:
 
     def linear_features(self, X: Array) -> Array:
         features = self.layout.linear_features(X)
-        if self.layout.is_ragged:
+        if self.step_centre.any():
             features = features - features[:, -1:] * self.step_centre
         return features
 

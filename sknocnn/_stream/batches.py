@@ -287,13 +287,8 @@ def _enough(settings: Settings) -> int:
 
 
 def _blank(settings: Settings) -> Block:
-    layout, loss = settings.layout, settings.loss
-    X = np.zeros((1, len(layout.kinds)))
-    if layout.is_ragged:
-        X = np.fromiter(
-            [np.zeros((layout.tile[1], layout.image[2] + layout.n_extras))], object
-        )
-    return Block(X, np.ones((1, getattr(loss, "n_classes", 1))))
+    y = np.ones((1, getattr(settings.loss, "n_classes", 1)))
+    return Block(settings.layout.blank_row(), y)
 
 
 def _flat(block: Block) -> Block:

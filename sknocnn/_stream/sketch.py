@@ -48,7 +48,7 @@ def features(network: Network, batch: Batch) -> Array:
     probes[:, :-1] /= np.sqrt(max(frame.size - 1, 1))
     hidden = np.tanh(batch.project(1.5 * probes))
     parts = [_tangent(network, batch), groups.sum(hidden).T]
-    if frame.layout.is_ragged:
+    if "mean" in frame.layout.poolings:
         parts.append(groups.mean(hidden).T)
     if "columns" not in network.weights and len(frame.columns.index) <= _MOST_COLUMNS:
         parts.append(batch.columns)
