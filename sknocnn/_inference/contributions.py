@@ -119,7 +119,7 @@ def measure_means(formula: Formula, X: Array, shares: Array) -> Means:
     features = shares @ layout.linear_features(X)
     peaks = np.zeros(len(formula.coef))
     patches = np.zeros((layout.n_patches, len(weights.intercept)))
-    if any(part.any() for part in weights[:3]):
+    if formula.poolings:
         hidden, groups = formula.hidden(X)
         if weights.max_weights.any():
             peaks = groups.max(hidden) @ shares

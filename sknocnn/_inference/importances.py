@@ -57,7 +57,7 @@ def _importances(formula: Formula, X: Array, shares: Array) -> Array:
         changes = changes[:size] + changes[size:-1]
     else:
         shares = shares * np.roll(shares, len(shares) // 2)
-    if any(weights.any() for weights in formula.weights[:3]):
+    if formula.poolings:
         changes += _kernel_changes(formula, X, moves)
     changes /= np.abs(changes).max() or 1  # The squares could overflow.
     squares = np.einsum("cno,cno,n->c", changes, changes, shares)

@@ -1,16 +1,19 @@
 """The documented formula, in the user's units, and a network's way back to it."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property, reduce
+from operator import iadd
+from typing import NamedTuple
 
 import numpy as np
 
+from .._data.groups import Groups
 from .._data.layout import Layout
 from .._typing import Array
 from ..activations import Activation
 from .losses import Loss
 from .network import Network
-from .terms import TERMS
+from .terms import POOLING_TERMS, TERMS, Pooling
 
 
 class Weights(NamedTuple):
@@ -25,6 +28,8 @@ class Weights(NamedTuple):
 
 @dataclass(frozen=True)
 class Formula:
+    """raw = intercept + linear_features @ linear + the poolings of φ(z)."""
+
     layout: Layout
     activation: Activation
     coef: Array  # (n_kernels, patch_size)
@@ -36,7 +41,13 @@ class Formula:
         """The values that a pass holds for each row, or for each step of a bag."""
         return self.layout.n_patches * max(self.coef.shape)
 
-    def hidden(self, X: Array) -> tuple[Array, Any]:
+    @cached_property
+    def poolings(self) -> list[tuple[Pooling, Array]]:
+        """Those that have any weight, each with its field."""
+        pairs = [(t, getattr(self.weights, t.field)) for t in POOLING_TERMS.values()]
+        return [(term, field) for term, field in pairs if np.count_nonzero(field)]
+
+    def hidden(self, X: Array) -> tuple[Array, Groups]:
         """φ(z), shaped (n_kernels, n_patches in the block), and the patches' groups."""
         patches, groups = self.layout.extract(X)
         z = self.coef @ patches.T
@@ -45,16 +56,12 @@ class Formula:
 
     def kernel_shares(self, X: Array) -> Array:
         """Shaped (n_kernels, n_rows, n_outputs)."""
+        if not self.poolings:
+            shape = len(self.coef), len(X), len(self.weights.intercept)
+            return np.zeros(shape, like=X)
         hidden, groups = self.hidden(X)
-        by_position = self.weights.output_weights.swapaxes(0, 1)
-        shares = groups.by_position(hidden) @ by_position
-        for pool, weights in (
-            (groups.mean, self.weights.mean_weights),
-            (groups.max, self.weights.max_weights),
-        ):
-            if np.count_nonzero(weights):
-                shares += pool(hidden)[:, :, None] * weights[:, None]
-        return shares
+        shares = [term.shares(hidden, groups, field) for term, field in self.poolings]
+        return reduce(iadd, shares)
 
     def linear_share(self, X: Array) -> Array:
         """Shaped (n_rows, n_outputs)."""
@@ -64,7 +71,7 @@ class Formula:
 
     def raw(self, X: Array) -> Array:
         raw = self.linear_share(X) + self.weights.intercept
-        if any(map(np.count_nonzero, self.weights[:3])):
+        if self.poolings:
             raw += self.kernel_shares(X).sum(axis=0)
         return raw
 
@@ -88,9 +95,9 @@ def kernel_scales(network: Network, loss: Loss) -> Array:
     activation, scales = network.activation, np.ones(network.n_kernels)
     if not network.n_kernels:
         return scales
-    weights = _weights(network, loss)
-    pooled = {"mean": weights.mean_weights[None], "max": weights.max_weights[None]}
-    leading = pooled.get(leading_pooling(network), weights.output_weights)
+    term = POOLING_TERMS.get(leading_pooling(network), POOLING_TERMS["sum"])
+    leading = _fields(network, loss)[term.field]
+    leading = leading.reshape(-1, *leading.shape[-2:])  # Positions come first.
     if activation.degree:
         sizes = np.hypot.reduce(np.hypot.reduce(leading, axis=2, initial=0), initial=0)
         scales = (sizes / np.sqrt(leading[:, 0].size)) ** (1 / activation.degree)
@@ -104,44 +111,36 @@ def kernel_scales(network: Network, loss: Loss) -> Array:
 def to_formula(network: Network, loss: Loss, n_kernels: int = 0) -> Formula:
     """The same function, with its symmetries fixed, and zero kernels up to a count."""
     frame, activation = network.frame, network.activation
-    scales, weights = kernel_scales(network, loss), _weights(network, loss)
+    scales, fields = kernel_scales(network, loss), _fields(network, loss)
     kernels = network.kernels @ frame.to_user * scales[:, None]
     coef, bias = network.coef_and_bias(kernels)
     # φ(z) = 2φ(0) − φ(−z), if odd.
-    flipped = (weights.output_weights.sum(axis=0) + weights.mean_weights)[scales < 0]
-    intercept = weights.intercept + 2 * _at_zero(activation) * flipped.sum(axis=0)
+    totals = fields["output_weights"].sum(axis=0) + fields["mean_weights"]
+    fields["intercept"] += 2 * _at_zero(activation) * totals[scales < 0].sum(axis=0)
     sizes = np.sign(scales) * np.abs(scales) ** (activation.degree or 0)
     factors = np.divide(1, sizes, np.zeros(len(sizes)), where=sizes != 0)[:, None]
     spare = [(0, max(n_kernels - len(coef), 0)), (0, 0)]
-    by_patch, by_mean, by_peak = (
-        np.pad(part * factors, [(0, 0)] * (part.ndim - 2) + spare)
-        for part in weights[:3]
-    )
-    weights = Weights(by_patch, by_mean, by_peak, weights.linear, intercept)
-    for field, value in network.fixed_fields.items():
-        getattr(weights, field).fill(value)
-    return Formula(
-        frame.layout, activation, np.pad(coef, spare), np.pad(bias, spare[0]), weights
-    )
+    for term in POOLING_TERMS.values():
+        field = fields[term.field] * factors
+        fields[term.field] = np.pad(field, [(0, 0)] * (field.ndim - 2) + spare)
+    for name, value in network.fixed_fields.items():
+        fields[name].fill(value)
+    coef, bias = np.pad(coef, spare), np.pad(bias, spare[0])
+    return Formula(frame.layout, activation, coef, bias, Weights(**fields))
 
 
-def _weights(network: Network, loss: Loss) -> Weights:
-    frame, count = network.frame, network.n_kernels
-    shapes = (
-        (frame.layout.n_patches, count),
-        (count,),
-        (count,),
-        frame.step_centre.shape,
-    )
-    totals = {
-        name: np.zeros((*shape, network.n_outputs))
-        for name, shape in zip(Weights._fields, (*shapes, ()), strict=True)
-    }
+def _fields(network: Network, loss: Loss) -> dict[str, Array]:
+    """Those of `Weights`, before the kernels' symmetries are fixed."""
+    frame = network.frame
+    shapes = {"linear": frame.step_centre.shape, "intercept": ()}
+    for term in POOLING_TERMS.values():
+        shapes[term.field] = term.field_shape(frame.layout, network.n_kernels)
+    totals = {n: np.zeros((*shape, network.n_outputs)) for n, shape in shapes.items()}
     for name, weights in network.weights.items():
         for field, part in TERMS[name].to_formula(loss.scale * weights, frame).items():
             totals[field] += part
     totals["intercept"] += loss.offset
-    return Weights(*(total @ loss.contrasts for total in totals.values()))
+    return {name: total @ loss.contrasts for name, total in totals.items()}
 
 
 def _at_zero(activation: Activation) -> float:

@@ -2,7 +2,8 @@
 
 `hidden` is φ(kernel · patch), shaped (n_kernels, n_patches in the block). Weights are
 (n_features, n_outputs), and those of a term that reads kernels run kernel by kernel.
-To add a term, write its class and list it in `TERMS`.
+To add a term, write its class and list it in `TERMS`. A `Pooling` also gives its share
+of the public formula, so fitting and prediction read the same code.
 """
 
 from abc import ABC, abstractmethod
@@ -10,6 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._data.groups import Groups
+from .._data.layout import Layout
 from .._typing import Array
 from .batch import Batch
 from .frame import Frame
@@ -59,59 +62,90 @@ class Intercept(Term):
         return {"intercept": weights[0]}
 
 
-class _KernelTerm(Term):
+class Pooling(Term):
+    """Σⱼ weightⱼ · gain · pool(φ(zⱼ)), where `pool` reduces a row's patches."""
+
     reads_kernels = True
+    field: str  # Of a formula's `Weights`, which hold weight · gain.
+
+    @abstractmethod
+    def pool(self, hidden: Array, groups: Groups) -> Array:
+        """Shaped (n_kernels, n_rows)."""
+
+    def gain(self, frame: Frame) -> float:
+        return 1.0
 
     def width(self, frame: Frame) -> int:
         return 1
 
-
-class Sum(_KernelTerm):
-    is_tuned = False
-
     def features(self, hidden: Array, batch: Batch) -> Array:
-        return batch.frame.sum_gain * batch.groups.sum(hidden).T
+        return self.gain(batch.frame) * self.pool(hidden, batch.groups).T
+
+    def to_formula(self, weights: Array, frame: Frame) -> dict[str, Array]:
+        return {self.field: self.gain(frame) * weights}
+
+    def field_shape(self, layout: Layout, n_kernels: int) -> tuple[int, ...]:
+        """For one output."""
+        return (n_kernels,)
+
+    def shares(self, hidden: Array, groups: Groups, field: Array) -> Array:
+        """Each kernel's, in the user's units: (n_kernels, n_rows, n_outputs)."""
+        return self.pool(hidden, groups)[:, :, None] * field[:, None]
+
+
+class Sum(Pooling):
+    """Its field has a weight for each position, to which `Positions` add."""
+
+    field, is_tuned = "output_weights", False
+
+    def pool(self, hidden: Array, groups: Groups) -> Array:
+        return groups.sum(hidden)
+
+    def gain(self, frame: Frame) -> float:
+        return frame.sum_gain
 
     def hidden_vjp(self, hidden: Array, batch: Batch, cotangent: Array) -> Array:
         return batch.groups.spread(batch.frame.sum_gain * cotangent.T)
 
-    def to_formula(self, weights: Array, frame: Frame) -> dict[str, Array]:
-        return {"output_weights": frame.sum_gain * weights}
+    def field_shape(self, layout: Layout, n_kernels: int) -> tuple[int, ...]:
+        return layout.n_patches, n_kernels
+
+    def shares(self, hidden: Array, groups: Groups, field: Array) -> Array:
+        return groups.by_position(hidden) @ field.swapaxes(0, 1)
 
 
-class Mean(_KernelTerm):
-    is_tuned = False
+class Mean(Pooling):
+    field, is_tuned = "mean_weights", False
 
-    def features(self, hidden: Array, batch: Batch) -> Array:
-        return batch.frame.mean_gain * batch.groups.mean(hidden).T
+    def pool(self, hidden: Array, groups: Groups) -> Array:
+        return groups.mean(hidden)
+
+    def gain(self, frame: Frame) -> float:
+        return frame.mean_gain
 
     def hidden_vjp(self, hidden: Array, batch: Batch, cotangent: Array) -> Array:
         each = batch.frame.mean_gain / batch.groups.lengths * cotangent.T
         return batch.groups.spread(each.astype(hidden.dtype))
 
-    def to_formula(self, weights: Array, frame: Frame) -> dict[str, Array]:
-        return {"mean_weights": frame.mean_gain * weights}
 
+class Peak(Pooling):
+    field = "max_weights"
 
-class Peak(_KernelTerm):
-    def features(self, hidden: Array, batch: Batch) -> Array:
-        return batch.groups.max(hidden).T
+    def pool(self, hidden: Array, groups: Groups) -> Array:
+        return groups.max(hidden)
 
     def hidden_vjp(self, hidden: Array, batch: Batch, cotangent: Array) -> Array:
         result = np.zeros_like(hidden)
         np.put_along_axis(result, batch.groups.argmax(hidden), cotangent.T, axis=1)
         return result
 
-    def to_formula(self, weights: Array, frame: Frame) -> dict[str, Array]:
-        return {"max_weights": weights}
-
 
 @dataclass(frozen=True)
-class Positions(_KernelTerm):
+class Positions(Term):
     """Output weights that vary over the patches, along some of the frame's shapes."""
 
     shapes: str
-    prior = 2.0
+    reads_kernels, prior = True, 2.0
 
     def width(self, frame: Frame) -> int:
         return frame.position_shapes[self.shapes].shape[1]
@@ -205,6 +239,7 @@ TERMS: dict[str, Term] = {
     "shared": SharedSlopes(),
     "columns": Slopes("columns"),
 }
-POOLINGS = ("sum", "mean", "max")
+POOLING_TERMS = {n: term for n, term in TERMS.items() if isinstance(term, Pooling)}
+POOLINGS = tuple(POOLING_TERMS)
 POSITIONS = ("trend", "detail")
 LINEAR = ("shared", "columns")
