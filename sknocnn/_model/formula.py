@@ -1,7 +1,7 @@
 """The documented formula, in the user's units, and a network's way back to it."""
 
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from operator import iadd
 from typing import NamedTuple
 
@@ -41,7 +41,7 @@ class Formula:
         """The values that a pass holds for each row, or for each step of a bag."""
         return self.layout.n_patches * max(self.coef.shape)
 
-    @cached_property
+    @property
     def poolings(self) -> list[tuple[Pooling, Array]]:
         """Those that have any weight, each with its field."""
         pairs = [(t, getattr(self.weights, t.field)) for t in POOLING_TERMS.values()]
@@ -56,12 +56,9 @@ class Formula:
 
     def kernel_shares(self, X: Array) -> Array:
         """Shaped (n_kernels, n_rows, n_outputs)."""
-        if not self.poolings:
-            shape = len(self.coef), len(X), len(self.weights.intercept)
-            return np.zeros(shape, like=X)
-        hidden, groups = self.hidden(X)
-        shares = [term.shares(hidden, groups, field) for term, field in self.poolings]
-        return reduce(iadd, shares)
+        if by_pooling := self._shares_by_pooling(X):
+            return reduce(iadd, by_pooling)
+        return np.zeros((len(self.coef), len(X), len(self.weights.intercept)), like=X)
 
     def linear_share(self, X: Array) -> Array:
         """Shaped (n_rows, n_outputs)."""
@@ -71,9 +68,15 @@ class Formula:
 
     def raw(self, X: Array) -> Array:
         raw = self.linear_share(X) + self.weights.intercept
-        if self.poolings:
-            raw += self.kernel_shares(X).sum(axis=0)
+        if by_pooling := self._shares_by_pooling(X):
+            raw += reduce(iadd, by_pooling).sum(axis=0)
         return raw
+
+    def _shares_by_pooling(self, X: Array) -> list[Array]:
+        if not (poolings := self.poolings):
+            return []
+        hidden, groups = self.hidden(X)
+        return [term.shares(hidden, groups, field) for term, field in poolings]
 
 
 def leading_pooling(network: Network) -> str:
@@ -95,6 +98,7 @@ def kernel_scales(network: Network, loss: Loss) -> Array:
     activation, scales = network.activation, np.ones(network.n_kernels)
     if not network.n_kernels:
         return scales
+    # Weights that vary by position add to the field of the sum.
     term = POOLING_TERMS.get(leading_pooling(network), POOLING_TERMS["sum"])
     leading = _fields(network, loss)[term.field]
     leading = leading.reshape(-1, *leading.shape[-2:])  # Positions come first.
