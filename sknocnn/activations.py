@@ -68,6 +68,9 @@ class Activation:
                     f"differences: at {z} it gives {claimed(z)}, not {slope}."
                 )
 
+    def __hash__(self) -> int:
+        return hash(self.name)  # Not every callable has a hash: NumPy's polynomials.
+
     def __repr__(self) -> str:
         return f"Activation({self.name!r})"
 
@@ -149,7 +152,7 @@ def _sigmoid(z: Array) -> Array:
 
 
 def _tanh(z: Array) -> Array:
-    if isinstance(z, DeviceArray):
+    if isinstance(z, DeviceArray) or z.dtype == np.float32:
         return np.tanh(z)
     # Twice as fast as NumPy's own in double precision, and as accurate beside 1.
     with np.errstate(over="ignore", under="ignore"):
