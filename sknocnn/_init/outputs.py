@@ -10,9 +10,9 @@ from .._model.network import Network
 from .._model.terms import TERMS
 from .._optim.objective import HeldRows
 from .._typing import Array
-from ..activations import hermite_orders
+from ..activations import hermite_orders, value_and_slope
 
-_NORM_STEPS = 6
+_NORM_STEPS = 20
 _BLOCK = 16  # Kernels whose signs are tried in every combination.
 
 
@@ -52,6 +52,8 @@ def working_target(
         linear = rows.stack(slopes.predict) - beside.weights["intercept"]
     fisher = np.einsum("naa->n", rows.loss.fisher(raw, rows.y)) / raw.shape[1]
     fisher = fisher + (0 if np.ptp(fisher) == 0 else 0.1 * fisher.mean())
+    # Where every row is certain, the weights all underflow.
+    fisher = np.maximum(fisher, np.finfo(float).eps)
     values = raw - linear - rows.loss.gradient(raw, rows.y) / fisher[:, None]
     shares = rows.shares * fisher
     return Target(rows, values, shares / shares.sum())
@@ -122,6 +124,8 @@ def _best_subset(design: Array, values: Array, first: Array) -> Array:
 
 def fit_outputs(network: Network, target: Target) -> Network:
     """Orient the kernels; then fit their norms if plain, or else their weights."""
+    if not (network.is_plain or is_sided(network)):
+        return fit_weights(network, target)
     signs, factors = orient(network, target)
     network = replace(network, kernels=network.kernels * signs[:, None])
     if not network.is_plain:
@@ -175,19 +179,25 @@ def balance(network: Network) -> Network:
 
 
 def _fit_norms(network: Network, target: Target) -> Network:
-    """Gauss-Newton on the logarithms of the norms alone."""
+    """Gauss-Newton on the logarithms of the norms alone, until a step gains no more
+    than as many parameters as the kernels have would gain by chance."""
     weights = network.frame.sum_gain * network.weights["sum"][:, 0]
+    chance = network.kernels.size / target.rows.n_effective
 
     def raw_and_slopes(batch: Batch) -> Array:
-        run = network.forward(batch)
-        slopes = batch.groups.sum(batch.project(network.kernels) * run.slope).T
-        return np.hstack([run.raw, slopes * weights])
+        z = batch.project(network.kernels)
+        hidden, slope = value_and_slope(network.activation, z)
+        slope *= z
+        raw = batch.groups.sum(weights.astype(z.dtype) @ hidden)
+        return np.column_stack([raw, batch.groups.sum(slope).T * weights])
 
     for _ in range(_NORM_STEPS):
-        raw, slopes = np.split(target.rows.stack(raw_and_slopes), [1], axis=1)
-        left = replace(target, values=target.values - raw)
-        step = np.clip(left.factors(slopes[:, :, None], 1e-3), -0.5, 0.5)
+        both = target.rows.stack(raw_and_slopes)
+        error = target.centred(target.values[:, 0] - both[:, 0])
+        slopes = target.centred(both[:, 1:])
+        step = np.clip(least_squares(slopes, error, 1e-3), -0.5, 0.5)
         network = replace(network, kernels=network.kernels * np.exp(step)[:, None])
-        if np.abs(step).max() < 0.05:
+        left = error - slopes @ step
+        if error @ error <= (1 + chance) * (left @ left):
             break
     return network
