@@ -2,7 +2,8 @@
 
 For t independent directions w_j, the slices of M_3, and the leading eigenvectors of
 M_4's square flattening, all lie in the span of the matrices w_j w_jᵀ. Stacked, they
-are a t × t × t tensor of rank t whose first two factors are the directions.
+are a t × t × t tensor of rank t whose last two factors are the directions. M_2 lies in
+that span too, and is known far better, so it helps to find it.
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -13,22 +14,19 @@ from tensorly.cp_tensor import CPTensor
 from tensorly.decomposition import parafac
 
 from .._typing import Array
-from .moments import pairs
+from .monomials import pair_metric, pairs, unpaired
 
-_PENCILS = 8
+_PENCILS = 4
 
 
-def decompose(flat: Array, size: int, order: int, rng: np.random.Generator) -> Array:
-    """Unit directions, as rows, from a moment as `Moments.paired` flattens it."""
-    left, right = pairs(size)
-    if order == 4:
-        # Off-diagonal pairs stand for two entries, and so weigh more in the norm.
-        metric = np.where(left == right, 1, np.sqrt(2))
-        values, vectors = np.linalg.eigh(flat * np.outer(metric, metric))
-        leading = np.argsort(-np.abs(values))[:size]
-        flat = (vectors[:, leading] * values[leading]).T / metric
-    slices = np.empty((size, size, size))
-    slices[:, left, right] = slices[:, right, left] = flat
+def decompose(flat: Array, second: Array, rng: np.random.Generator) -> Array:
+    """Unit directions, as rows, from M_2 and a moment that `Moments.paired` gave."""
+    size, metric = len(second), pair_metric(len(second))
+    if len(flat) > size:  # The rows of M_4 are pairs too.
+        flat = flat * metric[:, None]
+    stacked = np.vstack([flat, second[pairs(size)]]) * metric
+    leading = np.linalg.eigh(stacked @ stacked.T).eigenvectors[:, -size:]
+    slices = unpaired(leading.T @ stacked / metric, size)
     norm = np.linalg.norm(slices)
     if not norm > 0:
         return np.eye(size)
@@ -43,14 +41,19 @@ def decompose(flat: Array, size: int, order: int, rng: np.random.Generator) -> A
 
 
 def _diagonalise(slices: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Jennrich's algorithm on several random pencils; the best fit is kept."""
-    size = len(slices)
-    first, second = np.tensordot(rng.standard_normal((2, _PENCILS, size)), slices, 1)
+    """Jennrich's algorithm on several random pencils; the best fit is kept.
+
+    The slices are orthogonal. Their blend nearest the identity is safe to divide by.
+    """
+    size, squares = len(slices), (slices**2).sum(axis=(1, 2)) + 1e-30
+    blends = rng.standard_normal((_PENCILS, size)) / np.sqrt(squares)
+    nearest = np.tensordot(np.einsum("saa->s", slices) / squares, slices, 1)
     jitter = 1e-9 * np.eye(size)
-    vectors = np.linalg.eig(first @ np.linalg.inv(second + jitter)).eigenvectors
+    pencils = np.tensordot(blends, slices, 1) @ np.linalg.inv(nearest + jitter)
+    vectors = np.linalg.eig(pencils).eigenvectors
     # Noise can make two eigenvectors conjugate; this is a real basis of their plane.
     vectors = _unit_columns(vectors.real + vectors.imag)
-    loadings = np.einsum("sab,paj,pbj->pjs", slices, vectors, vectors)
+    loadings = np.einsum("spaj,paj->pjs", slices[:, None] @ vectors, vectors)
     overlap = (vectors.swapaxes(1, 2) @ vectors) ** 2
     mixtures = np.linalg.solve(overlap + 1e6 * jitter, loadings)
     explained = (mixtures * loadings).sum(axis=(1, 2))

@@ -1,15 +1,20 @@
-"""The kernels' directions by the tensor method: their span, then a decomposition."""
+"""The kernels' directions by the tensor method: their span, then a decomposition.
+
+The span comes from the activation's lowest Hermite order above 1, and the directions
+from its lowest above 2.
+"""
 
 import numpy as np
 
 from .._typing import Array
 from ..activations import Activation, hermite_orders
 from .decomposition import decompose
-from .moments import Moments, pairs
+from .moments import Moments
+from .monomials import pair_metric, pairs, unpaired
 
 # The fourth moment's flattening has about rank⁴/4 entries.
 _MOST_DIRECTIONS = 32
-_QUADRATIC_STEPS = 4
+_SPARE = 2  # Directions that a first guess at the span may waste on noise.
 
 
 def tensor_directions(
@@ -18,45 +23,61 @@ def tensor_directions(
     """Unit rows, up to sign. No more come back than the patch has dimensions."""
     size, orders = len(moments.columns), hermite_orders(activation)
     rank = min(n_kernels, size, _MOST_DIRECTIONS)
-    if rank == size and orders & {3, 4}:
-        span = np.eye(size)
-    elif moments.needs_regression(lowest := 2 if 2 in orders else 3):
-        span = _leading(moments.regressed(lowest).reshape(size, -1), rank)
-    elif 2 in orders:
-        span = _even_span(moments, rank)
+    lowest, order = min(orders - {1}, default=3), min(orders - {1, 2}, default=None)
+    if lowest == 3:
+        second, error = np.zeros((size, size)), moments.nonlinear(moments.y)
     else:
-        span = _odd_span(moments, rank, rng)
-    if rank == 1 or not orders & {3, 4}:
+        second, error = moments.quadratic_fit()
+
+    if rank == size and order:
+        span = np.eye(size)
+    elif moments.needs_regression(lowest):
+        span = _leading(moments.regressed(lowest).reshape(size, -1), rank)
+    elif lowest == 2:
+        span = _leading(second, rank)
+    elif lowest == 4:
+        guess = _leading(moments.traced(error, np.eye(size)), rank + _SPARE)
+        span = _leading(moments.traced(error, guess), rank)
+    # In so few dimensions, all of M_3 costs less than the sweeps that avoid it.
+    elif size <= 3 * (rank + 3) and not moments.overlaps:
+        return _from_whole_third(unpaired(moments.paired(error, 3), size), rank, rng)
+    else:
+        span = _odd_span(moments, error, rank, rng)
+    if rank == 1 or not order:
         return span.T
 
-    order = 3 if 3 in orders else 4
     moments = moments.within(span)
+    second = span.T @ second @ span
     if moments.needs_regression(order):
+        second = moments.regressed(2) if lowest == 2 else second
         flat = moments.regressed(order)[..., *pairs(rank)]
         flat = flat[pairs(rank)] if order == 4 else flat
     else:
-        flat = moments.paired(moments.residual(2 if 2 in orders else 1), order)
-    return decompose(flat, rank, order, rng) @ span.T
+        flat = moments.paired(error, order)
+    return decompose(flat, second, rng) @ span.T
 
 
-def _even_span(moments: Moments, rank: int) -> Array:
-    values, vectors = np.linalg.eigh(moments.second(_QUADRATIC_STEPS))
-    return vectors[:, np.argsort(-np.abs(values))[:rank]]
+def _from_whole_third(third: Array, rank: int, rng: np.random.Generator) -> Array:
+    """Subspace iteration on an unfolding of M_3, and then its decomposition."""
+    inner = third
+    for width in (rank + _SPARE, rank, rank):
+        span = _leading(inner.reshape(len(third), -1), width)
+        inner = span.T @ third @ span
+    flat = span.T @ inner[:, *pairs(rank)]
+    return decompose(flat, np.zeros((rank, rank)), rng) @ span.T
 
 
-def _odd_span(moments: Moments, rank: int, rng: np.random.Generator) -> Array:
-    """Subspace iteration on an unfolding of M_3, which is never formed whole."""
-    size, error = len(moments.columns), moments.residual(1)
+def _odd_span(
+    moments: Moments, error: Array, rank: int, rng: np.random.Generator
+) -> Array:
+    """The same iteration on an M_3 that is never formed whole."""
+    probes = rng.standard_normal((len(moments.columns), (rank + 3) // 2))
     # M_1 lies in the span, so it is the best single vector to contract with.
-    first = moments.first()
-    first = first / (np.linalg.norm(first) + 1e-30)
-    n_probes = min(size, 2 + rank // 2)
-    probes = np.column_stack([first, rng.standard_normal((size, n_probes - 1))])
+    probes[:, 0] = moments.first()
     unfolding = moments.sliced(error, np.linalg.qr(probes)[0])
-    for width in (min(rank + 2, size), rank):
-        left, right = pairs(width)
-        unfolding = moments.contracted(error, _leading(unfolding, width))
-        unfolding *= np.where(left == right, 1, np.sqrt(2))
+    for width in (rank + _SPARE, rank):
+        span = _leading(unfolding, width)
+        unfolding = moments.contracted(error, span) * pair_metric(span.shape[1])
     return _leading(unfolding, rank)
 
 

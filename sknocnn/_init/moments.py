@@ -14,21 +14,23 @@ of coordinates run along memory.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
-from math import comb
+from functools import cached_property
+from math import comb, factorial
 from operator import add
 
 import numpy as np
 
 from .._data.groups import Groups
 from .._data.threads import map_reduce
-from .._linalg import least_squares
-from .._model.batch import Batch
+from .._linalg import jittered_cholesky, least_squares, solve
 from .._model.frame import Frame
 from .._typing import Array
+from .monomials import from_near_pairs, pair_products, pairs
 
-_CHUNK_ELEMENTS = 200_000
+_CHUNK_PATCHES = 4000
 _MOST_MONOMIALS = 600
+_QUADRATIC_STEPS = 8
+_SLIGHT_GAIN = 0.25  # A step that explains so little, beside what it leaves, is last.
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,45 @@ class Moments:
         columns = basis.T.astype(self.columns.dtype) @ self.columns
         return replace(self, columns=columns)
 
-    def residual(self, order: int) -> Array:
-        """y less its fit on the pooled polynomials of degree up to `order`, 1 or 2."""
-        root = np.sqrt(self.weight)
-        return self._beyond(order, self.y[:, None])[:, 0] / (root + 1e-300)
+    @cached_property
+    def _linear(self) -> tuple[Array, Array]:
+        """The rows' centred sums of patches, and the factor of their Gram matrix."""
+        sums = self.groups.sum(self.columns).astype(float)
+        sums -= (sums @ self.weight)[:, None]
+        gram = (sums * self.weight) @ sums.T
+        return sums, jittered_cholesky(gram, 1e-9 * gram.diagonal().mean())
+
+    def nonlinear(self, values: Array) -> Array:
+        """What a constant and the sum of the patches leave of each row's value."""
+        sums, factor = self._linear
+        values = values - self.weight @ values
+        return values - solve(factor, sums @ (self.weight * values)) @ sums
+
+    def first(self) -> Array:
+        return self._linear[0] @ (self.weight * self.y)
+
+    def quadratic_fit(self) -> tuple[Array, Array]:
+        """M_2 from the target's best fit by Σ xᵀ·M_2·x / 2, and the error that is left.
+
+        The first conjugate-gradient step is the plain moment. Later ones take out its
+        sampling noise, without forming a regression on size² features.
+        """
+        error = self.nonlinear(self.y)
+        matrix, direction = np.zeros((2, len(self.columns), len(self.columns)))
+        last_size = np.inf
+        for _ in range(_QUADRATIC_STEPS):
+            gradient = self._sum(_outer, error)
+            size = float(np.vdot(gradient, gradient))
+            direction = gradient + size / last_size * direction
+            change = self.nonlinear(self._quadratic(direction))
+            # An exact line search cannot overshoot, even if the patches hardly vary.
+            gain = self.weight @ (error * change)
+            length = gain / (self.weight @ change**2 + 1e-300)
+            matrix += length * direction
+            error, last_size = error - length * change, size
+            if length * gain <= _SLIGHT_GAIN * (self.weight @ error**2):
+                break
+        return 2 * matrix, error
 
     def needs_regression(self, order: int) -> bool:
         """Whether patches overlap, and a regression of this order is affordable."""
@@ -55,7 +92,7 @@ class Moments:
         return self.overlaps and count <= min(_MOST_MONOMIALS, len(self.y) / 2)
 
     def regressed(self, order: int) -> Array:
-        """The symmetric tensor of the target's best fit of this order, 2 to 4."""
+        """M_m from the target's best fit by Σ M_m(x, …, x) / m!, for m from 2 to 4."""
         shape = (len(self.columns),) * order
         entries = np.sort(np.indices(shape).reshape(order, -1), axis=0)
         monomials, which, counts = np.unique(
@@ -64,52 +101,23 @@ class Moments:
         sums = [self.groups.sum(self.columns[m].prod(axis=0)) for m in monomials]
         # On this scale a ridge is on the tensor's norm, whatever the basis.
         values = np.column_stack([self.y, np.transpose(sums) * np.sqrt(counts)])
-        y, design = np.split(self._beyond(min(order - 1, 2), values), [1], axis=1)
+        y, design = np.split(self._beyond(order > 2, values), [1], axis=1)
         # The ridge is the share of the signal that a first fit puts down to chance.
         fitted, share = design @ least_squares(design, y), len(counts) / len(y)
         ridge = share * np.sum((y - fitted) ** 2) / (np.sum(fitted**2) + 1e-300)
         solution = least_squares(design, y, ridge)[:, 0] / np.sqrt(counts)
-        return solution[which].reshape(shape)
+        return factorial(order) * solution[which].reshape(shape)
 
-    def _beyond(self, order: int, values: Array) -> Array:
-        """What polynomials up to `order` leave of `values`, times the root weights."""
-        columns, size = self.columns, len(self.columns)
-        features = [self.groups.sum(columns).T]
-        if order == 2:
-            outer = np.empty((len(self.y), size, size), columns.dtype)
-            self.groups.row_products(columns, columns.T, outer)
+    def _beyond(self, is_quadratic: bool, values: Array) -> Array:
+        """What linear or quadratic fits leave of `values`, times the root weights."""
+        features, size = [self._linear[0].T], len(self.columns)
+        if is_quadratic:
+            outer = np.empty((len(self.y), size, size), self.columns.dtype)
+            self.groups.row_products(self.columns, self.columns.T, outer)
             features.append(outer[:, *pairs(size)])
-        design = np.hstack(features, dtype=float)
-        design -= self.weight @ design
-        root = np.sqrt(self.weight)[:, None]
-        design *= root
-        values = root * (values - self.weight @ values)
+        design, root = np.hstack(features), np.sqrt(self.weight)[:, None]
+        design, values = (root * (v - self.weight @ v) for v in (design, values))
         return values - design @ least_squares(design, values, 1e-6)
-
-    def first(self) -> Array:
-        return self.columns @ self._by_patch(self.y - self.weight @ self.y)
-
-    def second(self, n_steps: int) -> Array:
-        """The matrix of the target's best quadratic fit, up to a positive factor.
-
-        The first conjugate-gradient step gives M_2. The later ones take out its
-        sampling noise, without forming a regression on size² features.
-        """
-        error = self.residual(1)
-        direction = gradient = self._sum(_outer, error)
-        matrix = np.zeros_like(gradient)
-        for remaining in reversed(range(n_steps)):
-            change = self._quadratic(direction)
-            change -= self.weight @ change
-            size = np.vdot(gradient, gradient)
-            length = size / (self.weight @ change**2 + 1e-300)
-            matrix += length * direction
-            if remaining:
-                error = error - length * change
-                gradient = self._sum(_outer, error)
-                turn = np.vdot(gradient, gradient) / (size + 1e-300)
-                direction = gradient + turn * direction
-        return matrix
 
     def sliced(self, error: Array, probes: Array) -> Array:
         """The matrices M_3(·, ·, v) for the columns v of `probes`, side by side."""
@@ -125,18 +133,29 @@ class Moments:
 
         def moment(columns: Array, weights: Array) -> Array:
             inner = span.T.astype(columns.dtype) @ columns
-            return (columns * weights).dot(_products(inner).T)
+            return columns @ pair_products(inner * weights, inner).T
 
-        return self._sum(moment, error, span.shape[1] ** 2 // 2)
+        return self._sum(moment, error)
+
+    def traced(self, error: Array, span: Array) -> Array:
+        """Σ M_4(·, ·, u, u) over the columns u of `span`."""
+
+        def moment(columns: Array, weights: Array) -> Array:
+            inner = span.T.astype(columns.dtype) @ columns
+            return _outer(columns, weights * (inner**2 - 1).sum(axis=0))
+
+        return self._sum(moment, error)
 
     def paired(self, error: Array, order: int) -> Array:
         """M_3 or M_4, flattened so that each column stands for a pair of modes."""
 
         def moment(columns: Array, weights: Array) -> Array:
-            products = _products(columns)
-            return ((columns if order == 3 else products) * weights).dot(products.T)
+            near = pair_products(columns * weights, columns, order - 1)
+            rest = columns if order == 3 else pair_products(columns, columns)
+            return rest @ near.T
 
-        return self._sum(moment, error, len(self.columns) ** 2 // 2)
+        size = len(self.columns)
+        return self._sum(moment, error).take(from_near_pairs(size, order))
 
     def _quadratic(self, matrix: Array) -> Array:
         """Each row's sum of xᵀ·matrix·x over its patches x."""
@@ -146,54 +165,44 @@ class Moments:
             columns = self.columns[:, part]
             return [np.einsum("kn,kn->n", matrix @ columns, columns)]
 
-        values = np.concatenate(map_reduce(forms, self._chunks(0), add))
+        values = np.concatenate(map_reduce(forms, self._chunks, add))
         return self.groups.sum(values).astype(float)
 
-    def _sum(
-        self, moment: Callable[[Array, Array], Array], error: Array, height: int = 0
-    ) -> Array:
-        """Sum a moment of `error` over chunks; it holds `height` values a patch."""
-        weights = self._by_patch(error)
+    def _sum(self, moment: Callable[[Array, Array], Array], error: Array) -> Array:
+        """A moment's mean over all patches, each weighted by its row's error."""
+        length = np.sum(self.weight * self.groups.lengths)
+        weights = (self.weight * error / length).astype(self.columns.dtype)
+        weights = np.repeat(weights, self.groups.lengths)
         return map_reduce(
             lambda part: moment(self.columns[:, part], weights[part]).astype(float),
-            self._chunks(height),
+            self._chunks,
             add,
         )
 
-    def _by_patch(self, error: Array) -> Array:
-        """Each patch's weight in a moment of `error`."""
-        weights = (self.weight * error).astype(self.columns.dtype)
-        return np.repeat(weights, self.groups.lengths)
-
-    def _chunks(self, height: int) -> list[slice]:
-        size = max(_CHUNK_ELEMENTS // max(height, len(self.columns)), 1024)
-        return [slice(i, i + size) for i in range(0, self.columns.shape[1], size)]
+    @property
+    def _chunks(self) -> list[slice]:
+        starts = range(0, self.columns.shape[1], _CHUNK_PATCHES)
+        return [slice(start, start + _CHUNK_PATCHES) for start in starts]
 
 
 def pooled_moments(frame: Frame, X: Array, y: Array, weight: Array) -> Moments:
     """Of `y`, over the patches of `X` as the frame whitens them."""
-    layout = frame.layout
-    size = max(_CHUNK_ELEMENTS // (2 * layout.n_patches * frame.size), 64)
-    parts = map_reduce(
-        lambda i: [Batch(frame, X[i : i + size], np.float32).features.T[:-1]],
-        range(0, len(X), size),
-        add,
-    )
+    layout, groups = frame.layout, frame.layout.groups(X)
+    starts = np.r_[0, np.full(len(X), groups.lengths).cumsum()]
+    columns = np.empty((frame.size - 1, starts[-1]), np.float32)
+    n_rows = max(_CHUNK_PATCHES * len(X) // starts[-1], 1)
+    dtype = np.float32 if frame.suits_single else float
+    basis, offset = frame.basis.T.astype(dtype), frame.to_user[:-1, -1:].astype(dtype)
+
+    def whiten(row: int) -> None:
+        patches = layout.extract(X[row : row + n_rows], dtype).values
+        part = columns[:, starts[row] : starts[row] + len(patches)]
+        np.add(basis @ patches.T, offset, out=part)
+
+    map_reduce(whiten, range(0, len(X), n_rows), lambda *_: None)
     overlaps = bool(np.less(layout.stride, layout.tile).any())
-    return Moments(np.hstack(parts), layout.groups(X), y, weight, overlaps)
+    return Moments(columns, groups, y, weight, overlaps)
 
 
 def _outer(columns: Array, weights: Array) -> Array:
     return (columns * weights) @ columns.T
-
-
-def _products(columns: Array) -> Array:
-    left, right = pairs(len(columns))
-    return columns[left] * columns[right]
-
-
-@cache
-def pairs(size: int) -> tuple[Array, Array]:
-    """The index pairs i <= j."""
-    left, right = np.triu_indices(size)
-    return left, right
