@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from ._device import DeviceArray, special_function
+from ._device import special_function
 from ._quadrature import gaussian_rule
 from ._typing import Array
 
@@ -87,6 +87,12 @@ class Activation:
         return round(degree, 9) if holds else None
 
     @cached_property
+    def has_jump(self) -> bool:
+        """Whether φ' jumps at a kink."""
+        below, above = self.derivative(np.add.outer([-1e-9, 1e-9], self.kinks))
+        return not np.allclose(below, above, atol=1e-6)
+
+    @cached_property
     def is_odd(self) -> bool:
         """Whether φ(z) + φ(−z) is constant."""
         return bool(np.ptp(self.function(_PROBES) + self.function(-_PROBES)) < 1e-12)
@@ -105,6 +111,38 @@ def value_and_slope(activation: Activation, z: Array) -> tuple[Array, Array]:
     else:
         slope = activation.derivative_from_value(value)
     return value, slope.astype(z.dtype, copy=slope is value or slope is z)
+
+
+def softened(activation: Activation, width: float) -> Activation:
+    """With a kink at 0 rounded off: φ(a) + φ(z − a) − φ(0).
+
+    Here a = (z + √(z² + width²)) / 2, which tends to relu(z) with the width.
+    """
+    if 0 not in activation.kinks:
+        return activation
+    value, slope = activation.function, activation.derivative
+    bend, at_zero = activation.second_derivative, float(value(np.zeros(1))[0])
+
+    def parts(z: Array) -> tuple[Array, Array, Array]:
+        """a, z − a, and the derivative of a."""
+        root = np.sqrt(z * z + float(width) ** 2)
+        return (z + root) / 2, (z - root) / 2, (1 + z / root) / 2
+
+    def function(z: Array) -> Array:
+        up, down, _ = parts(z)
+        return value(up) + value(down) - at_zero
+
+    def derivative(z: Array) -> Array:
+        up, down, gate = parts(z)
+        return gate * slope(up) + (1 - gate) * slope(down)
+
+    def second_derivative(z: Array) -> Array:
+        up, down, gate = parts(z)
+        turn = 2 * gate * (1 - gate) / (up - down) * (slope(up) - slope(down))
+        return turn + gate**2 * bend(up) + (1 - gate) ** 2 * bend(down)
+
+    others = tuple(kink for kink in activation.kinks if kink)
+    return Activation(activation.name, function, derivative, second_derivative, others)
 
 
 @lru_cache(maxsize=64)
@@ -151,14 +189,6 @@ def _sigmoid(z: Array) -> Array:
         return 1 / (1 + np.exp(-z))
 
 
-def _tanh(z: Array) -> Array:
-    if isinstance(z, DeviceArray) or z.dtype == np.float32:
-        return np.tanh(z)
-    # Twice as fast as NumPy's own in double precision, and as accurate beside 1.
-    with np.errstate(over="ignore", under="ignore"):
-        return 1 - 2 / (1 + np.exp(2 * z))
-
-
 def _sigmoid_slope_at(value: Array) -> Array:
     return value * (1 - value)
 
@@ -177,11 +207,11 @@ def _tanh_slope_at(value: Array) -> Array:
 
 
 def _tanh_slope(z: Array) -> Array:
-    return _tanh_slope_at(_tanh(z))
+    return _tanh_slope_at(np.tanh(z))
 
 
 def _tanh_bend(z: Array) -> Array:
-    value = _tanh(z)
+    value = np.tanh(z)
     return -2 * value * _tanh_slope_at(value)
 
 
@@ -224,7 +254,7 @@ ACTIVATIONS = {
         Activation(
             "sigmoid", _sigmoid, _sigmoid_slope, _sigmoid_bend, (), _sigmoid_slope_at
         ),
-        Activation("tanh", _tanh, _tanh_slope, _tanh_bend, (), _tanh_slope_at),
+        Activation("tanh", np.tanh, _tanh_slope, _tanh_bend, (), _tanh_slope_at),
         Activation("erf", _erf, _erf_slope, _erf_bend),
         Activation("softplus", _softplus, _sigmoid, _sigmoid_slope),
         Activation("quadratic", np.square, _twice, _two),

@@ -11,15 +11,13 @@ from ._data.layout import Layout
 from ._data.rows import ArrayRows, Block
 from ._data.threads import serial_blas
 from ._data.training import Training
-from ._data.wild import wild_cells
 from ._estimators.parameters import make_seed
 from ._estimators.shapes import make_layout
-from ._fit.arena import Arena
 from ._fit.limits import check_size
 from ._fit.problem import draw, prepare
 from ._fit.settings import Monitor, Settings
 from ._fit.starts import Starts
-from ._inference.hessian import exact_curvature
+from ._inference.hessian import full_pass
 from ._landscape.population import (
     condition_numbers,
     population_gradient,
@@ -76,7 +74,7 @@ def empirical_hessian(
         frame, settings.activation, frame.from_user(kernels), weights
     )
     source = PassingRows(rows, frame, settings.loss, n_rows, n_rows, n_rows, np.float64)
-    return exact_curvature(network, source)[1]
+    return np.asarray(full_pass(network, source).hessian)
 
 
 def tensor_init(
@@ -123,12 +121,11 @@ def tensor_init(
     rows, layout, n_rows = _rows(X, y, kernel_size)
     settings = _plain(layout, n_kernels, activation)
     with serial_blas(), np.errstate(all="ignore"):
-        context = Monitor(), make_seed(random_state)
-        drawn = draw(rows, settings, *context, n_rows)
-        if (wild := wild_cells(drawn.sample.block.X, layout)).occur_in(drawn.survey):
-            drawn = draw(rows.then(wild), settings, *context, n_rows)
-        problem = prepare(drawn, *context)
-        network = Starts(Arena(problem, problem.sample), n_kernels).plain()
+        drawn = draw(rows, settings, Monitor(), make_seed(random_state), n_rows)
+        problem = prepare(
+            drawn.without(drawn.wild, n_rows) if drawn.has_wild_cells else drawn
+        )
+        network = Starts(problem, n_kernels).plain(problem.compared)
     return to_formula(network, problem.loss).coef
 
 

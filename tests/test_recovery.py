@@ -142,9 +142,9 @@ def test_spare_kernels_are_zero(name, architecture, count):
 def test_a_noiseless_target_that_is_only_imitated_stays_cheap(function, monkeypatch):
     evaluate, counts = MeanLoss.evaluate, []
 
-    def counted(self, parameters):
+    def counted(self, *arguments):
         counts[-1] += self.source.n_rows
-        return evaluate(self, parameters)
+        return evaluate(self, *arguments)
 
     monkeypatch.setattr(MeanLoss, "evaluate", counted)
     rng = np.random.default_rng(0)

@@ -13,7 +13,7 @@ from sklearn import config_context
 
 from sknocnn import NonOverlappingCNNClassifier
 from sknocnn._estimators.shapes import make_layout
-from sknocnn._fit import conclusion, limits
+from sknocnn._fit import finish, last_pass, limits
 from sknocnn._inference.least_eigenvalue import least_eigenvalue
 from sknocnn._model.batch import Batch
 from sknocnn._model.frame import identity_frame
@@ -28,7 +28,7 @@ def matrix_free(monkeypatch):
     """Calling it makes every later network count as large."""
 
     def switch():
-        for module in (products, conclusion):
+        for module in (products, finish, last_pass):
             monkeypatch.setattr(module, "DENSE_SIDE", 0)
 
     return switch
@@ -117,7 +117,7 @@ def test_iterative_hessian_matches_the_dense_one(
     X = (X + 0.1 * (architecture != "plain")) * np.tile(np.geomspace(0.3, 3, 20), 2)
     options = {"architecture": architecture, "loss": loss}
     dense = regressor(3, 20, activation, **options).fit(X, y)
-    monkeypatch.setattr(conclusion, "DENSE_SIDE", 0)
+    monkeypatch.setattr(last_pass, "DENSE_SIDE", 0)
     large = regressor(3, 20, activation, **options).fit(X, y)
     assert large._state["model"]["hessian"] is None
     assert_allclose(large.hessian_min_eig_, dense.hessian_min_eig_, rtol=1e-4)

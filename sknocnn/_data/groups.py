@@ -12,6 +12,7 @@ import numpy as np
 from .._typing import Array
 
 _SHORT = 32  # Along so short an axis, a reduction is slower than a loop over it.
+_TINY = 12  # Kernels times patches.
 
 
 class Groups(ABC):
@@ -73,6 +74,13 @@ class EqualGroups(Groups):
     def row_products(self, left: Array, right: Array, out: Array) -> Array:
         if self.lengths == 1:
             return np.einsum("jn,nk->njk", left, right, out=out)
+        if len(left) * self.lengths <= _TINY:
+            # BLAS would take the rows one at a time, and its threads would queue.
+            left, right = (
+                self.by_position(part).swapaxes(1, 2).copy() for part in (left, right.T)
+            )
+            out[...] = np.einsum("jin,kin->jkn", left, right).transpose(2, 0, 1)
+            return out
         left = left.reshape(len(left), self.n_rows, self.lengths).swapaxes(0, 1)
         return np.matmul(left, right.reshape(self.n_rows, self.lengths, -1), out=out)
 

@@ -78,7 +78,8 @@ class Sample:
     @property
     def total_worth(self) -> Worth:
         """Of all the rows that this is a sample of."""
-        return self.worth.scaled(self.expansion)
+        each = Worth(*(part / len(self) for part in self.worth))
+        return each.scaled(self.n_distinct)
 
     @property
     def is_simple(self) -> bool:

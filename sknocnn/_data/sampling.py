@@ -205,6 +205,9 @@ def _merged(parts: list[_Drawn]) -> _Drawn:
 def _same_as_next(X: Array, keys: Array, order: Array) -> Array:
     """The places in `order` whose row of X equals the next."""
     near = np.flatnonzero(np.diff(keys[order]) < _SAME_KEY)
+    if X.dtype != object:  # Most pairs differ in their first cell already.
+        firsts = X[(slice(None),) + (0,) * (X.ndim - 1)]
+        near = near[~(np.abs(firsts[order[near]] - 1.0 * firsts[order[near + 1]]) > 0)]
     left, right = X[order[near]], X[order[near + 1]]
     if X.dtype == object:
         pairs = zip(left, right, strict=True)

@@ -45,6 +45,7 @@ def fitted_attributes(estimator: Any, fit: Fit, memory: Memory) -> dict[str, Any
         "alpha_": float(alpha if isinstance(estimator.alpha, str) else estimator.alpha),
         "loss_curve_": [float(value * model.loss.unit) for value in fit.losses],
         "n_iter_": len(fit.losses),
+        "converged_": bool(fit.converged),
     }
 
 
@@ -62,6 +63,7 @@ def interim_attributes(estimator: Any, network: Network, loss: Loss) -> dict[str
         "search_results_": {},
         "loss_curve_": [],
         "n_iter_": 0,
+        "converged_": False,
     }
 
 

@@ -32,8 +32,8 @@ PARAMETERS = """\
     init : {"tensor", "random"} or array-like shaped like `coef_`, default="tensor"
         The first kernels.
     solver : {"preconditioned", "gd"}, default="preconditioned"
-        "preconditioned" scales the gradient by a Gauss-Newton matrix, and repairs bad
-        minima. "gd" is the paper's descent, with a fixed step and no repair.
+        "preconditioned" scales the gradient by a Gauss-Newton matrix, and restarts
+        from bad minima. "gd" is the paper's descent, with a fixed step and no restart.
     learning_rate : float or "auto", default="auto"
         The step of "gd". "auto" is half the inverse of the largest curvature at the
         start.
@@ -57,8 +57,8 @@ PARAMETERS = """\
         within about a tenth of a standard error of the minimum. A noiseless fit
         goes on to machine precision.
     compute_hessian : bool, default=True
-        Whether to make the pass over all rows that gives `hessian_min_eig_`. Without
-        it, uncertainties on large data rest on a subsample's curvature.
+        Whether to compute `hessian_min_eig_`. Leaving it out can save a pass over all
+        rows, and uncertainties on large data may then rest on a subsample's curvature.
     warm_start : bool, default=False
         Whether `fit` starts from the previous fit, where their shapes agree.
     verbose : int, default=0
@@ -99,6 +99,7 @@ ATTRIBUTES = """\
     hessian_min_eig_ : float
         The smallest eigenvalue of the exact Hessian of half the mean deviance with
         respect to `coef_`: on all training rows, in your units, without the penalty.
+        For a noisy fit of many rows it is within about 1%, unless `tol` is lowered.
         NaN with `compute_hessian=False`, no kernels, or the quantile loss.
     init_coef_ : ndarray of shape (n_kernels, patch_size)
         The kernels that the initialisation gave, before any descent.
@@ -128,6 +129,9 @@ ATTRIBUTES = """\
         entries are on a subsample; the last is on all rows.
     n_iter_ : int
         The length of `loss_curve_`.
+    converged_ : bool
+        Whether the last descent reached a minimum. If not, the fit has warned, or a
+        callback has stopped it.
     n_features_in_ : int
         The number of cells in a row of X; for bags, the number of channels.
     feature_names_in_ : ndarray of str

@@ -33,7 +33,7 @@ from .._model.losses import (
 )
 from .._model.network import Network, PlainNetwork
 from .._optim.curvature import ByParameters, ByRows, Curvature
-from .._optim.objective import Local
+from .._optim.objective import Quadratic
 from .._optim.penalty import Penalty
 from .._optim.structured import Structured
 from .._stream.batches import Memory
@@ -59,7 +59,7 @@ _KEYS: dict[type, str] = {
     Network: "kernels weights",
     PlainNetwork: "kernels weights",
     Penalty: "noise is_adaptive level precisions doubt",
-    Local: "loss gradient dispersion known_noise",
+    Quadratic: "loss gradient dispersion known_noise",
     ByParameters: "array",
     ByRows: "array",
     Structured: "span core across n_lines",
@@ -72,7 +72,11 @@ _KEYS: dict[type, str] = {
     Means: "features peaks patches",
 }
 # A key is also the name of its field, unless that has been renamed.
-_RENAMED: dict[tuple[type, str], str] = {(Model, "n_independent"): "n_effective"}
+_RENAMED: dict[tuple[type, str], str] = {
+    (Model, "n_independent"): "n_effective",
+    (Penalty, "doubt"): "caution",
+    (Structured, "n_lines"): "n_equations",
+}
 _CURVATURES: dict[str, type] = {
     "by_parameters": ByParameters,
     "by_rows": ByRows,
@@ -171,7 +175,7 @@ def load_model(state: dict[str, Any]) -> Model:
         network=network,
         loss=load_loss(state),
         penalty=_loaded(Penalty, state["penalty"], network=network),
-        local=_loaded(Local, state["local"], curvature=curvature),
+        local=_loaded(Quadratic, state["local"], curvature=curvature),
         survey=_loaded(Survey, state["survey"]),
         gaps=load_gaps(state),
     )

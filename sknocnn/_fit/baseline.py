@@ -6,73 +6,67 @@ import numpy as np
 
 from .._inference.ridge_path import ALPHAS, best_ridge
 from .._model.terms import LINEAR, TERMS
-from .arena import Arena, Candidate
+from .descents import continued, descend
+from .problem import Problem
+from .trial import Trial
 
 _ROWS_A_SLOPE = 2
-_STRIDE = 3.0
-_MOST_STRIDES = 12
+_STRIDE, _MOST_STRIDES = 3.0, 12
 
 
-def linear_models(arena: Arena) -> list[Candidate]:
+def linear_models(problem: Problem) -> list[Trial]:
     """A ridge on all columns, and one whose slopes are the same in every patch."""
-    settings, models = arena.problem.settings, [first_ridge(arena)]
-    n_lines = arena.rows.n_effective * len(arena.rows.loss.contrasts)
+    settings, models = problem.settings, [first_ridge(problem)]
+    n_equations = models[0].n_effective * len(problem.loss.contrasts)
     # Whitened slopes need rows. With a fixed alpha there is nothing to choose.
-    is_open = (
-        settings.alpha is None and n_lines >= _ROWS_A_SLOPE * arena.problem.frame.size
-    )
-    if is_open and set(LINEAR) <= settings.required | settings.optional:
-        shared = _ridge(arena, "shared")
+    has_rows = n_equations >= _ROWS_A_SLOPE * problem.frame.size
+    if has_rows and settings.alpha is None and set(LINEAR) <= settings.terms:
+        shared = _ridge(problem, "shared")
         models += [shared] if "shared" in shared.network.weights else []
     return models
 
 
-def first_ridge(arena: Arena) -> Candidate:
+def first_ridge(problem: Problem) -> Trial:
     """The first of `linear_models`; the constant, if the settings allow no slopes."""
-    terms = arena.problem.settings.required | arena.problem.settings.optional
-    return _ridge(arena, next((n for n in LINEAR[::-1] if n in terms), "intercept"))
+    terms = problem.settings.terms
+    return _ridge(problem, next((n for n in LINEAR[::-1] if n in terms), "intercept"))
 
 
-def _ridge(arena: Arena, name: str) -> Candidate:
-    settings, rows, target = arena.problem.settings, arena.rows, arena.target
-    no_kernels = np.empty((0, arena.problem.frame.size))
-    constant = arena.network(no_kernels, settings.required & {"controls"})
+def _ridge(problem: Problem, name: str) -> Trial:
+    settings, data, loss = problem.settings, problem.compared, problem.loss
+    no_kernels = np.empty((0, problem.frame.size))
+    constant = problem.network(no_kernels, settings.required & {"controls"})
     network = constant.with_terms([*constant.weights, name])
     if network.weights.keys() == constant.weights.keys() or settings.alpha is not None:
-        return arena.descend(network)
+        return descend(problem, data, network)
 
+    rows, target = data.rows, data.target
     features = rows.stack(lambda batch: TERMS[name].features(no_kernels, batch))
     fixed = rows.stack(lambda batch: constant.jacobian(constant.forward(batch))[:, 0])
+    fixed = fixed[:, :: network.n_outputs]
     alpha, noise = best_ridge(
-        features,
-        fixed[:, :: network.n_outputs],
-        target.values,
-        target.shares,
-        arena.sample,
+        features, fixed, target.values, target.shares, data.sample
     )
     if alpha == ALPHAS[-1] and name not in settings.required:
-        return arena.descend(constant)
-    noise = noise if rows.loss.has_dispersion else 1.0
-    alpha *= float(np.mean(rows.loss.fisher(0 * target.values, rows.y)[:, 0, 0]))
-    penalty = replace(
-        arena.penalty(network, noise),
-        is_adaptive=False,
-        precisions={name: alpha / noise},
-    )
-    found = arena.descend(network, penalty)
-    return found if rows.loss.is_quadratic else _walked(found, name)
+        return descend(problem, data, constant)
+    noise = noise if loss.has_dispersion else 1.0
+    alpha *= float(np.mean(loss.fisher(0 * target.values, rows.y)[:, 0, 0]))
+    penalty = problem.penalty(network, noise)
+    penalty = replace(penalty, is_adaptive=False, precisions={name: alpha / noise})
+    found = descend(problem, data, network, penalty)
+    return found if loss.is_quadratic else _walked(problem, found, name)
 
 
-def _walked(best: Candidate, name: str) -> Candidate:
+def _walked(problem: Problem, best: Trial, name: str) -> Trial:
     """The working target only approximates another loss: go on while that helps."""
     for factor in (_STRIDE, 1 / _STRIDE):
         first = best
         for _ in range(_MOST_STRIDES):
             precisions = {name: factor * best.penalty.precisions[name]}
             penalty = replace(best.penalty, precisions=precisions)
-            trial = best.arena.descend(best.network, penalty)
+            trial = continued(problem, best.under(penalty))
             gain = best.held_out_loss - trial.held_out_loss
-            if np.any(best.arena.rows.loss.smoothing):
+            if np.any(problem.loss.smoothing):
                 # A few labels or events can favour a weak ridge by luck.
                 slopes = [_evidence_slope(each, name) for each in (best, trial)]
                 gain += np.log(factor) * np.mean(slopes)
@@ -84,13 +78,13 @@ def _walked(best: Candidate, name: str) -> Candidate:
     return best
 
 
-def _evidence_slope(candidate: Candidate, name: str) -> float:
+def _evidence_slope(trial: Trial, name: str) -> float:
     """Of the log marginal likelihood by the log of the ridge α, in units of the loss.
 
     That is (noise · degrees of freedom − α ‖slopes‖²) / 2n (MacKay, 1992).
     """
-    where, penalty = candidate.network.slices[name], candidate.penalty
-    degrees = candidate.determined[where].sum()
-    noise = candidate.descent.local.noise(degrees, candidate.n_effective)
-    size = penalty.strengths[where] @ candidate.network.parameters[where] ** 2
-    return float(noise * degrees - size) / (2 * candidate.n_effective)
+    where = trial.network.slices[name]
+    degrees = trial.determined[where].sum()
+    noise = trial.local.noise(degrees, trial.n_effective)
+    size = trial.penalty.strengths[where] @ trial.network.parameters[where] ** 2
+    return float(noise * degrees - size) / (2 * trial.n_effective)

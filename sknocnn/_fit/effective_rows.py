@@ -3,70 +3,76 @@
 Both follow from a fit's errors: first a pilot's, and then those of the chosen model.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from .._data.dependence import Suspects, find_suspects
+from .._data.dependence import Suspects
 from .._data.sample import Sample, Worth
 from .._inference.held_out import measure_worth
 from .._model.network import Network
 from .._optim.curvature import Inverse
 from .._optim.objective import HeldRows
-from .arena import Arena, Candidate
 from .baseline import first_ridge, linear_models
+from .descents import BRIEF_STEPS, refitted
 from .judge import beats, choose
 from .problem import Problem
-from .starts import Starts
+from .search import Search
+from .trial import Trial
 
-_SLIGHT = 0.5  # So little sharing hides no kernels.
-_N_KERNELS = 8  # Under "auto".
-_STEPS = 25
+_SLIGHT = 0.5  # So little sharing, or change in the count, hides no kernels.
 
 
-def counted_by_pilot(problem: Problem) -> Problem:
-    """By a ridge, or by a brief fit of kernels if that clearly beats it.
+def counted_by_pilot(
+    problem: Problem, suspects: Suspects | None, trials: Sequence[Trial]
+) -> Problem:
+    """By a ridge, or by the best of the first `trials` if that clearly beats it.
 
     What a ridge cannot fit is alike in rows that are alike, as shared noise is.
     """
-    sample, settings = problem.sample, problem.settings
-    if (suspects := find_suspects(sample, settings.layout)) is not None:
-        problem = replace(problem, suspects=suspects)
-        sample = suspects.clustered(sample)
-    if sample.is_simple:
+    sample = problem.sample if suspects is None else suspects.clustered(problem.sample)
+    if sample.clusters is None:
         return problem
-    if sample.clusters is None:  # Kish's count of uneven weights will do for a search.
-        worth = Worth(1 / float(sample.capped_shares**2 @ (1 / sample.counts)))
-        return replace(problem, sample=replace(sample, worth=worth))
-    ridge = first_ridge(Arena(replace(problem, sample=sample), sample))
-    problem = _counted_by(ridge)
-    if settings.n_kernels == 0 or problem.sample.worth.sharing < _SLIGHT:
-        return problem
-    # Kernels get the benefit of the doubt, but are judged on the same clusters.
-    sample = replace(problem.sample, worth=Worth(problem.sample.worth.n_separate))
-    arena = Arena(problem, sample)
-    starts = Starts(arena, settings.n_kernels or _N_KERNELS)
-    start = starts.free(settings.first_terms, arena.target)
-    kernels = arena.descend(start, n_steps=_STEPS, is_rough=True)
-    is_better = beats(kernels, replace(ridge, arena=arena))
-    return _counted_by(kernels) if is_better else problem
+    ridge = first_ridge(replace(problem, sample=sample))
+    by_ridge = _counted_by(ridge, problem, suspects)
+    worth = by_ridge.sample.worth
+    if not trials or worth.sharing < _SLIGHT:
+        return by_ridge
+    # Kernels get the benefit of the caution, but are judged on the same clusters.
+    sample = replace(by_ridge.sample, worth=Worth(worth.n_separate))
+    data = replace(ridge.data, sample=sample)
+    best = min(trials, key=lambda trial: trial.noise)
+    kernels = refitted(problem, best, data, BRIEF_STEPS, is_rough=True)
+    is_better = beats(kernels, replace(ridge, data=data))
+    return _counted_by(kernels, problem, suspects) if is_better else by_ridge
 
 
-def counted_again(chosen: Candidate) -> Candidate:
-    """The chosen model, fitted to the whole sample at the count that it shows."""
-    problem, is_linear = chosen.arena.problem, not chosen.network.n_kernels
-    if problem.sample.is_simple or (is_linear and problem.sample.clusters is not None):
-        return chosen
-    if len(chosen.arena.sample) < len(problem.sample):
-        chosen = chosen.continued(Arena(problem, problem.sample))
-    problem = _counted_by(chosen)
-    arena = Arena(problem, problem.sample)
-    return choose(linear_models(arena)) if is_linear else chosen.continued(arena)
+def counted_again(search: Search, suspects: Suspects | None) -> Search:
+    """With the chosen model fitted to the whole sample, at the count that it shows."""
+    problem, chosen, sample = search.problem, search.chosen, search.problem.sample
+    is_linear, is_unseen = not chosen.network.n_kernels, search.is_teacher and suspects
+    if (sample.is_simple and not is_unseen) or (
+        is_linear and sample.clusters is not None
+    ):
+        return search
+    if len(chosen.data.sample) < len(sample):
+        chosen = refitted(problem, chosen, problem.compared)
+    problem = _counted_by(chosen, problem, suspects)
+    if is_linear:
+        winner = choose(linear_models(problem), problem.settings)
+    else:
+        winner = refitted(problem, chosen, problem.compared, BRIEF_STEPS, is_rough=True)
+    return replace(search, problem=problem, winner=winner)
 
 
-def _counted_by(candidate: Candidate) -> Problem:
-    """The candidate is on the problem's whole sample."""
-    arena, problem = candidate.arena, candidate.arena.problem
-    fit = candidate.network, candidate.inverse, arena.rows
-    return replace(problem, sample=counted(arena.sample, problem.suspects, *fit))
+def is_near_count(first: float, second: float) -> bool:
+    """Whether so many effective rows would show about the same."""
+    return max(first, second) < (1 + _SLIGHT) * min(first, second)
+
+
+def _counted_by(trial: Trial, problem: Problem, suspects: Suspects | None) -> Problem:
+    """The trial is on the problem's whole sample."""
+    fit = trial.network, trial.inverse, trial.data.rows
+    return replace(problem, sample=counted(trial.data.sample, suspects, *fit))
 
 
 def counted(

@@ -1,182 +1,152 @@
-"""From a minimum on the subsample to the minimum on all rows."""
+"""From a minimum on a subsample to the minimum on all rows."""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from .._init.resizing import random_kernels
-from .._model.network import Network
-from .._model.terms import LINEAR, POSITIONS
 from .._optim.curvature import Curvature
-from .._optim.gauss_newton import Stopping, minimise
-from .._optim.objective import MeanLoss, Objective
-from .._optim.products import DENSE_SIDE, ByProducts
+from .._optim.gauss_newton import Stopping, resume
+from .._optim.objective import MeanLoss, Source
+from .._optim.penalty import IDENTIFIED
+from .._optim.products import DENSE_SIDE
+from .._optim.quasi_newton import polished
 from .._typing import Array
-from .arena import NEGLIGIBLE, Arena, Candidate
-from .judge import beats, record
-from .search import suspects
-from .starts import Starts
+from .descents import BRIEF_STEPS, refitted, valley_tolerance
+from .problem import Problem
+from .schedule import tolerance
+from .settings import DEFAULT_TOL
+from .trial import NEGLIGIBLE, Trial
 
-_CLOSER = 20
-_TYPICAL_LOG_LOSS = 0.3
+_CLOSER = 20  # Times as near their minimum as `tol` says, for identified kernels.
 _CHEAP_VALUES = 4_000_000
-_SAMPLED_STEPS = 12
-_PROBES = 12
+_SAME_CURVATURE = 0.03  # For so short a move, beside the parameters.
+_SINGLE_NOISE = 1e-5  # Single precision will do for any noise above it.
 
 
-def finish(candidate: Candidate) -> Candidate:
+def finish(problem: Problem, trial: Trial, is_teacher: bool) -> Trial:
     """Descend on the whole sample, and then on all rows if there are more."""
-    problem = candidate.arena.problem
-    arena = candidate.arena
-    if len(arena.sample) < len(problem.sample) and not candidate.is_exact:
+    if len(trial.data.sample) < len(problem.sample) and not trial.is_exact:
         problem.monitor.begin("subsample")
-        arena = Arena(problem, problem.sample)
-        candidate = candidate.continued(arena)
-    if not candidate.network.n_kernels and not arena.sample.is_whole:
-        # The held-out choice of a ridge was for fewer rows.
-        penalty = replace(candidate.penalty, is_adaptive=problem.settings.alpha is None)
-        candidate = replace(
-            candidate, descent=replace(candidate.descent, penalty=penalty)
-        )
-    return _on_all_rows(candidate)
-
-
-def _on_all_rows(candidate: Candidate) -> Candidate:
-    arena, network = candidate.arena, candidate.network
-    problem, dtype, candidate = arena.problem, precision(candidate), _eased(candidate)
+        trial = refitted(problem, trial, problem.compared)
     problem.monitor.begin("all rows")
-    if candidate.is_exact or arena.sample.is_whole:
-        few = arena.rows_in(dtype)
-        if candidate.is_exact:  # More rows would teach nothing: polish on a few first.
-            candidate = _continued(candidate, MeanLoss(network, few))
-        if arena.sample.is_whole:
-            return _continued(candidate, MeanLoss(network, few))
+    trial = eased(problem, trial)
+    if trial.data.sample.is_whole:
+        trial = to_minimum(
+            problem, trial, trial.data.rows_in(precision(problem, trial))
+        )
+    trial = trial if is_teacher else _past_saddles(problem, trial)
+    return trial if trial.data.sample.is_whole else on_all_rows(problem, trial)
 
-    rows, sampled = problem.all_rows(dtype), MeanLoss(network, arena.rows)
-    anchor, held = candidate.descent.parameters, candidate.descent.local.curvature
+
+def on_all_rows(problem: Problem, trial: Trial) -> Trial:
+    return to_minimum(problem, trial, problem.all_rows(precision(problem, trial)))
+
+
+def to_minimum(problem: Problem, trial: Trial, rows: Source) -> Trial:
+    """Follow the gradient of the rows, with the trial's curvature if it will do."""
+    network, known = trial.network, trial.local.curvature
+    sampled, anchor = MeanLoss(network, trial.data.rows), network.parameters
 
     def curvature(parameters: Array) -> Curvature:
-        is_near = np.linalg.norm(parameters - anchor) <= 0.03 * np.linalg.norm(anchor)
-        return held if is_near else sampled.evaluate(parameters).curvature
+        distance = np.linalg.norm(parameters - anchor)
+        is_near = distance <= _SAME_CURVATURE * np.linalg.norm(anchor)
+        return known if is_near else sampled.evaluate(parameters).curvature
 
-    found = _continued(candidate, MeanLoss(network, rows, curvature), _SAMPLED_STEPS)
-    if found.descent.converged and not _is_held_back(found):
-        return found
-    # The sample has missed something, such as a rare feature.
-    is_large = isinstance(held, ByProducts) and len(anchor) > DENSE_SIDE
-    exact = MeanLoss(network, rows, curvature if is_large else None)
-    found = _continued(found, exact)
-    # All rows may identify kernels that the sample did not.
-    return (
-        _continued(_eased(found), exact) if found.doubt < candidate.doubt / 2 else found
-    )
-
-
-def _eased(candidate: Candidate) -> Candidate:
-    """Identified kernels are the result, and aim at the minimum of the loss itself."""
-    doubt = candidate.penalty.doubt * candidate.doubt**2
-    penalty = replace(candidate.penalty, doubt=doubt)
-    return replace(candidate, descent=replace(candidate.descent, penalty=penalty))
+    is_more = rows.n_rows > len(trial.data.sample)
+    if is_more or (trial.is_firm and trial.noise > NEGLIGIBLE):
+        cheap = MeanLoss(network, rows, curvature)
+        if not is_more or len(anchor) > DENSE_SIDE:
+            return _continued(problem, trial, cheap)
+        # Identified kernels need only a few steps, if the curvature is right.
+        n_steps = BRIEF_STEPS // 2 if trial.is_identified else BRIEF_STEPS
+        trial = _continued(problem, trial, cheap, n_steps)
+        if trial.descent.converged and not _is_held_back(trial):
+            return trial
+    # The sample has missed something, such as a rare feature; or steps are cheap.
+    found = _continued(problem, trial, own := MeanLoss(network, rows))
+    if is_more and found.is_firm and not trial.is_firm:  # All rows have identified it.
+        return _continued(problem, eased(problem, found), own)
+    return found
 
 
-def _is_held_back(found: Candidate) -> bool:
-    """Whether, by its own curvature, an undamped step would gain a standard error."""
-    gradient, dispersion = found.gradient, found.descent.local.dispersion
-    left = gradient @ found.inverse.solve(gradient)
-    error = dispersion * len(gradient) / found.n_effective
-    return not found.is_exact and bool(left > error)
+def eased(problem: Problem, trial: Trial) -> Trial:
+    """Firm kernels are the result, and aim at the minimum of the loss itself."""
+    penalty = trial.penalty.eased() if trial.is_firm else trial.penalty
+    if not (trial.network.n_kernels or problem.sample.is_whole):
+        # The held-out choice of a ridge was for fewer rows.
+        penalty = replace(penalty, is_adaptive=problem.settings.alpha is None)
+    return replace(trial, descent=replace(trial.descent, penalty=penalty))
+
+
+def precision(problem: Problem, trial: Trial) -> Any:
+    """Single precision will do where the noise, and `tol`, are far above rounding.
+
+    Identified kernels are the result, and get double precision if it costs little.
+    """
+    is_rough = _SINGLE_NOISE < trial.noise < 1 / _SINGLE_NOISE
+    is_small = trial.data.sample.is_whole or _is_cheap(problem, trial)
+    is_result = is_small and trial.identification > IDENTIFIED
+    is_single = is_rough and not is_result and problem.settings.tol >= DEFAULT_TOL
+    return problem.compared.dtype if is_single else np.float64
 
 
 def _continued(
-    candidate: Candidate, objective: Objective, n_steps: int = 10**9
-) -> Candidate:
-    arena, problem = candidate.arena, candidate.arena.problem
-    settings, earlier = problem.settings, candidate.descent
-    size, n_rows = len(earlier.parameters), objective.n_effective
-    # Where the kernels are the result, aim closer while passes are cheap. Where they
-    # are not, predictions need no more than a fixed share of the loss.
-    is_cheap, doubt = n_rows * candidate.network.width < _CHEAP_VALUES, candidate.doubt
-    tol = settings.tolerance(size, n_rows) / _CLOSER ** (is_cheap * (1 - doubt))
-    if (
-        not problem.loss.has_dispersion
-    ):  # Near separation, a share of the loss is nothing.
-        doubt *= max(1, _TYPICAL_LOG_LOSS / (earlier.local.loss + 1e-3))
-    stopping = Stopping(
-        arena.steps(min(n_steps, settings.max_iter - len(earlier.losses))),
-        max(tol, settings.tol * doubt * candidate.doubt / 2),
-        settings.tol * doubt,
-        NEGLIGIBLE,
-        extrapolate=not arena.sample.is_whole,
+    problem: Problem, trial: Trial, objective: MeanLoss, n_steps: int | None = None
+) -> Trial:
+    """To the user's `tol`."""
+    settings, earlier, rows = problem.settings, trial.descent, objective.source
+    is_more = rows.n_rows > len(trial.data.sample)
+    tol, valley_tol = (
+        tolerance(settings, len(earlier.parameters), rows.n_effective),
+        0.0,
     )
-    # Few rows make a rough loss, which called for damping that more rows will not.
-    damping = min(earlier.damping, 1e-3 / 100**candidate.identification)
-    observe = arena.observer(candidate.network)
-    descent = minimise(
-        objective, earlier.parameters, earlier.penalty, stopping, damping, observe
-    )
+    if trial.identification <= IDENTIFIED or trial.is_imitation:
+        # The parameters are loose, and predictions need only a share of the loss.
+        valley_tol = max(settings.tol, valley_tolerance(trial, settings.tol))
+        tol = valley_tol / 2
+    elif _is_cheap(problem, trial) or not (is_more and settings.activation.has_jump):
+        tol /= _CLOSER  # Over kinks that takes many steps, so they must be cheap.
+    left = settings.max_iter - len(earlier.losses)
+    n_steps = problem.most_steps(min(n_steps or left, left))
+    stopping = Stopping(n_steps, tol, valley_tol, NEGLIGIBLE, extrapolate=is_more)
+    state = replace(earlier, losses=())
+    if rows is not trial.data.rows:
+        # Few rows make a rough loss, which called for damping that more rows will not.
+        damping = min(earlier.damping, 1e-3 / 100**trial.identification)
+        state = replace(
+            state, local=objective.evaluate(state.parameters), damping=damping
+        )
+    observe = problem.monitor.observer(trial.network, problem.loss)
+    descent = resume(objective, state, stopping, observe)
     # The loss after the last earlier step is restated on these rows.
     losses = (*(earlier.losses + descent.losses)[:-1], descent.local.loss)
-    network = candidate.network.with_parameters(descent.parameters)
-    descent = replace(descent, losses=losses)
-    return replace(
-        candidate,
-        network=network,
-        descent=descent,
-        n_effective=n_rows,
-        is_on_all_rows=not arena.sample.is_whole,
+    trial = trial.after(replace(descent, losses=losses))
+    return replace(trial, n_effective=rows.n_effective, is_on_all_rows=is_more)
+
+
+def _is_cheap(problem: Problem, trial: Trial) -> bool:
+    """Whether a pass over all rows takes only milliseconds."""
+    return problem.survey.n_rows * trial.network.width < _CHEAP_VALUES
+
+
+def _is_held_back(trial: Trial) -> bool:
+    """Whether, by its own curvature, an undamped step would gain a standard error."""
+    left = trial.gradient @ trial.inverse.solve(trial.gradient)
+    error = trial.local.dispersion * len(trial.gradient) / trial.n_effective
+    return not trial.is_exact and bool(left > error)
+
+
+def _past_saddles(problem: Problem, trial: Trial) -> Trial:
+    """A plain network that cannot fit y keeps errors that bend the loss. Gauss-Newton
+    steps do not see that, and can stop at a saddle."""
+    network, settings = trial.network, problem.settings
+    n_steps = problem.most_steps(settings.max_iter - len(trial.descent.losses))
+    is_bent = network.is_plain and not network.activation.has_jump
+    if not (is_bent and n_steps > 0 and NEGLIGIBLE < trial.noise < np.inf):
+        return trial
+    objective = MeanLoss(network, trial.data.rows_in(np.float64))
+    observe = problem.monitor.observer(network, problem.loss)
+    return trial.after(
+        polished(objective, trial.descent, n_steps, settings.tol, observe)
     )
-
-
-def precision(candidate: Candidate) -> Any:
-    """Single precision will do where the noise, and `tol`, are far above rounding."""
-    arena = candidate.arena
-    is_rough = 1e-5 < candidate.noise < 1e5 and arena.problem.settings.tol >= 1e-4
-    is_result = arena.sample.is_whole and candidate.identification > 0.9
-    return arena.rows.dtype if is_rough and not is_result else np.float64
-
-
-def with_what_all_rows_show(best: Candidate, starts: Starts) -> Candidate:
-    """All rows can show a term, or kernels, that the sample could not."""
-    problem = best.arena.problem
-    # About the most that a term can explain, of y's variance, unseen by the sample.
-    unseen = (
-        best.noise
-        * (len(problem.survey.low) + best.network.width)
-        / len(problem.sample)
-    )
-    if problem.sample.is_whole or (best.doubt > 0.5 and unseen < problem.settings.tol):
-        return best
-    while not (best.is_exact or problem.monitor.has_stopped):
-        rows = problem.all_rows(precision(best)), best.descent.local.gradient
-        probes = None
-        if (
-            problem.settings.may_be_free
-            and not best.network.n_kernels
-            and starts.n_kernels
-        ):
-            probes = random_kernels(problem.frame, _PROBES, problem.generator(7))
-        for name in suspects(best, probes, rows):
-            record([best, trial := _with(name, best, starts)])
-            if beats(trial, best):
-                best = trial
-                break
-        else:
-            break
-    return best
-
-
-def _with(name: str, best: Candidate, starts: Starts) -> Candidate:
-    arena, network, start = best.arena, best.network, best.start
-    settings, terms = arena.problem.settings, {*best.network.weights, name}
-    for family in (POSITIONS, LINEAR):
-        terms |= set(family) & settings.optional if name in family else set()
-    richer: Network = network.with_terms(terms | settings.required)
-    if name == "kernels":
-        richer = start = starts.free(settings.first_terms, arena.target)
-    penalty = arena.penalty(richer, best.descent.local.dispersion)
-    if not network.is_plain and name != "kernels":
-        penalty = replace(
-            penalty, level=best.penalty.level, precisions=best.penalty.precisions
-        )
-    return _on_all_rows(arena.descend(richer, penalty, n_steps=0, start=start))

@@ -55,12 +55,12 @@ def for_rows(settings: Settings, n_rows: int, monitor: Monitor) -> Settings:
             f"limit of {most:,} for rows of {settings.layout.n_patches:,} patches. "
             "Lower n_kernels or kernel_size, raise stride, or use fewer rows."
         )
-    n_lines = n_rows * n_outputs
+    n_equations = n_rows * n_outputs
     n_slopes = len(settings.layout.linear_columns["columns"]) * n_outputs
     is_small = n_slopes <= MAX_SLOPES or (
-        n_lines <= MAX_SLOPES and n_lines * n_slopes <= MAX_HELD_VALUES // 2
+        n_equations <= MAX_SLOPES and n_equations * n_slopes <= MAX_HELD_VALUES // 2
     )
-    if is_small or "columns" not in settings.required | settings.optional:
+    if is_small or "columns" not in settings.terms:
         return settings
     cause = (
         f"{n_slopes:,} slopes on {n_rows:,} rows are past the limit of {MAX_SLOPES:,}"

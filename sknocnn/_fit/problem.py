@@ -1,172 +1,197 @@
 """Everything that a fit learns of the data before it tries a model."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from .._data.dependence import Suspects
 from .._data.gaps import GapFiller, learn_gaps
-from .._data.layout import Layout
 from .._data.rows import ArrayRows
-from .._data.sample import Sample
+from .._data.sample import Sample, Worth
 from .._data.sampling import draw_sample
 from .._data.survey import Survey, take_survey
 from .._data.training import Step, Training
+from .._data.wild import WildCells, wild_cells
 from .._model.frame import Frame
 from .._model.losses import Loss
+from .._model.network import Network, PlainNetwork, blank_network
 from .._model.whitening import measure_frame
 from .._optim.objective import PassingRows
+from .._optim.penalty import Penalty, make_penalty
 from .._typing import Array
-from .limits import for_rows, most_held_rows
-from .results import Results
+from .held import Held
+from .limits import for_rows
+from .schedule import Schedule, affordable_rows, plan
 from .settings import Monitor, Settings
 
-_SAMPLE_VALUES = 6_000_000
-_AMPLE = 4
 _GAP_ROWS = 600, 3000  # To learn the moments from, without gaps and with them.
 _HELD_SAMPLES = 3
 _TELLING_ROWS = 30
 _ROWS_A_DIRECTION = 6
+_PLAIN_LEVEL = (
+    1e-2  # Without free weights, a kernel's size is not the ridge's to guess.
+)
 NO_WEIGHT = (
     "All sample weights are zero, so there is nothing to fit. Give at least one row a "
     "positive sample_weight."
 )
 
 
-class Drawn(NamedTuple):
-    """What the first two passes give."""
+@dataclass(frozen=True)
+class Drawn:
+    """What the first passes give."""
 
     settings: Settings  # Within the limits for so many rows.
+    monitor: Monitor
+    seed: int
     rows: Training
     survey: Survey
     sample: Sample
-    n_search_rows: int
-    n_moment_rows: int
+    schedule: Schedule
+    wild: WildCells
+
+    @property
+    def has_wild_cells(self) -> bool:
+        return self.wild.occur_in(self.survey)
+
+    def without(self, cells: WildCells, least: int = 0) -> "Drawn":
+        """Drawn again, with these cells read as missing."""
+        return draw(
+            self.rows.then(cells), self.settings, self.monitor, self.seed, least
+        )
 
 
 @dataclass(frozen=True)
-class Problem:
-    settings: Settings
-    monitor: Monitor
-    seed: int
-    rows: Training  # With no gap.
-    survey: Survey
-    sample: Sample
-    n_search_rows: int
-    n_moment_rows: int
+class Problem(Drawn):
+    """Its rows have no gap."""
+
     frame: Frame
     loss: Loss
     gaps: GapFiller
     unfilled: Array  # The first rows of the sample, with any gaps that they had.
-    results: Results
-    suspects: Suspects | None = None  # Until the pilot has looked.
 
     @property
     def n_effective(self) -> float:
         return self.sample.total_worth.n_effective
 
-    def all_rows(self, dtype: Any) -> PassingRows:
-        rows, n_rows, weight = self.rows, self.survey.n_rows, self.survey.weight
-        if self.sample.is_whole:
-            rows, n_rows = Training(ArrayRows(self.sample.block)), len(self.sample)
-            weight = self.sample.block.weights().sum()
-        context = self.frame, self.loss, weight, n_rows, self.n_effective
-        return PassingRows(rows, *context, dtype)
+    @cached_property
+    def compared(self) -> Held:
+        """The whole sample, on which models are compared."""
+        return Held(self.sample, self.frame, self.loss, self.settings.n_kernels or 1)
 
-    def generator(self, *purpose: int) -> np.random.Generator:
+    @cached_property
+    def searched(self) -> Held:
+        """The part of it on which kernels are sought."""
+        part = self.sample.first(self.schedule.search)
+        return (
+            self.compared
+            if part is self.sample
+            else replace(self.compared, sample=part)
+        )
+
+    def all_rows(self, dtype: Any) -> PassingRows:
+        if self.sample.is_whole:
+            return self.sample_rows(dtype)
+        totals = self.survey.weight, self.survey.n_rows, self.n_effective
+        return PassingRows(self.rows, self.frame, self.loss, *totals, dtype)
+
+    def sample_rows(self, dtype: Any) -> PassingRows:
+        """For a single pass, which would not repay whitening them."""
+        block, worth = self.sample.block, self.sample.worth
+        totals = block.weights().sum(), len(block.y), worth.n_effective
+        return PassingRows(
+            Training(ArrayRows(block)), self.frame, self.loss, *totals, dtype
+        )
+
+    def network(self, kernels: Array, terms: Iterable[str]) -> Network:
+        activation, n_outputs = self.settings.activation, len(self.loss.contrasts)
+        return blank_network(self.frame, activation, kernels, terms, n_outputs)
+
+    def plain(self, kernels: Array) -> Network:
+        """The paper's network. If homogeneous, its kernels take y's units later."""
+        frame, loss = self.frame, self.loss
+        network = self.network(kernels @ frame.bias_free.T @ frame.bias_free, ["sum"])
+        weight = 1 if network.activation.degree else 1 / (frame.sum_gain * loss.scale)
+        weights = {
+            "sum": np.full((len(kernels), 1), float(weight)),
+            "intercept": -np.reshape(loss.offset, (1, 1)) / loss.scale,
+        }
+        return PlainNetwork(frame, network.activation, network.kernels, weights)
+
+    def penalty(self, network: Network, noise: float | None = None) -> Penalty:
+        """A first one. A fixed `alpha` stands beside the weighted sum of errors."""
+        if (alpha := self.settings.alpha) is not None:
+            return make_penalty(
+                network, alpha * self.n_effective / self.survey.weight, 0
+            )
+        noise = self.loss.known_dispersion if noise is None else noise
+        penalty = make_penalty(network, None, noise)
+        return replace(penalty, level=_PLAIN_LEVEL) if network.is_plain else penalty
+
+    def most_steps(self, wanted: int) -> int:
+        return 0 if self.monitor.has_stopped else min(wanted, self.settings.max_iter)
+
+    def generator(self, purpose: str, *numbers: int) -> np.random.Generator:
         """A stream for each purpose, so that no decision sways another's draws."""
-        return np.random.default_rng([self.seed, *purpose])
+        return np.random.default_rng([self.seed, *purpose.encode(), *numbers])
 
 
 def draw(
-    rows: Training,
-    settings: Settings,
-    monitor: Monitor,
-    seed: int,
-    n_moment_rows: int = 0,
+    rows: Training, settings: Settings, monitor: Monitor, seed: int, least: int = 0
 ) -> Drawn:
+    """Survey the rows, and draw a sample that has the `least` number of them."""
     monitor.begin("initialise")
     layout, survey = settings.layout, take_survey(rows, settings.layout)
     if survey is None:
         raise ValueError(NO_WEIGHT)
     settings.loss.check(survey.y_low.min(), survey.y_high.max())
     settings = for_rows(settings, survey.n_rows, monitor)
-    affordable = _affordable(layout)
-    # The start improves with more data, but stays a small part of the cost.
-    n_rows, least = survey.n_rows, settings.search_rows
-    growing = min(n_rows // 3, max(6500, int(30 * n_rows**0.5)), affordable // 2)
-    n_moment_rows = max(n_moment_rows or growing, least)
-    # A slope for each column is judged on the sample too.
-    n_slopes = len(survey.low) * ("columns" in settings.required | settings.optional)
-    # Where rows are long, further passes cost less than whitening more of them.
-    size = max(min(6 * least, affordable), min(3 * least, _AMPLE * affordable))
-    size = max(size, n_moment_rows, 3 * n_slopes)
-    size = min(size, most_held_rows(settings))
-
-    sample = draw_sample(rows, layout, survey, size, seed, settings.loss.takes_rates)
-    # A target that few rows carry, such as a rare class, needs more of them.
-    while not sample.is_whole and 2 * size < affordable and _is_sparse(sample, survey):
-        size = least = n_moment_rows = min(4 * size, affordable)
-        sample = draw_sample(
-            rows, layout, survey, size, seed, settings.loss.takes_rates
-        )
+    affordable, takes_rates = affordable_rows(settings), settings.loss.takes_rates
+    while True:
+        schedule = plan(settings, survey.n_rows, len(survey.low), least)
+        size = schedule.sample
+        sample = draw_sample(rows, layout, survey, size, seed, takes_rates)
+        if sample.is_whole or 2 * size > affordable or not _is_sparse(sample, survey):
+            break
+        # A target that few rows carry, such as a rare class, needs more of them.
+        least = min(4 * size, affordable)
     if sample.clusters is not None and not sample.clusters.any():
         raise ValueError(
             "groups puts all rows that have weight in one group, so none is left to "
             "test a model on. Pass at least 2 groups, or leave groups at None."
         )
-    return Drawn(settings, rows, survey, sample, least, n_moment_rows)
+    wild = wild_cells(sample.block.X, layout)
+    return Drawn(settings, monitor, seed, rows, survey, sample, schedule, wild)
 
 
-def prepare(
-    drawn: Drawn, monitor: Monitor, seed: int, fill: Step | None = None
-) -> Problem:
+def prepare(drawn: Drawn, fill: Step | None = None) -> Problem:
     """Gaps take their expected values, unless there is another way to `fill` them."""
-    settings, rows, survey, sample, n_search_rows, n_moment_rows = drawn
-    layout = settings.layout
+    settings, rows, survey = drawn.settings, drawn.rows, drawn.survey
+    sample, schedule = drawn.sample, drawn.schedule
     first = sample.first(_GAP_ROWS[survey.has_gaps])
-    gaps = learn_gaps(first.block.X, first.capped_shares, layout)
-    y, fill = sample.first(n_moment_rows).block.y, fill or gaps
+    gaps = learn_gaps(first.block.X, first.capped_shares, settings.layout)
+    y, fill = sample.first(schedule.moments).block.y, fill or gaps
     if survey.has_gaps:
         rows, sample = rows.then(fill), replace(sample, block=fill(sample.block))
-        if not sample.is_whole and survey.n_rows < _HELD_SAMPLES * _affordable(layout):
-            # Filling costs far more than a pass.
+        is_small = survey.n_rows < _HELD_SAMPLES * affordable_rows(settings)
+        if is_small and not sample.is_whole:  # Filling costs far more than a pass.
             rows = Training(ArrayRows(rows.collected()))
+    if not sample.is_simple:  # Kish's count will do until there are errors to go by.
+        worth = Worth(1 / float(sample.capped_shares**2 @ (1 / sample.counts)))
+        sample = replace(sample, worth=worth)
 
-    measured = sample.first(n_moment_rows)
-    shares, y_range = (
-        measured.capped_shares,
-        float(np.max(survey.y_high - survey.y_low)),
-    )
-    loss = settings.loss.null_fit(y, shares, y_range)
+    measured = sample.first(schedule.moments)
+    y_range = float(np.max(survey.y_high - survey.y_low))
+    loss = settings.loss.null_fit(y, measured.capped_shares, y_range)
     if settings.alpha is None:
-        loss = loss.smoothed(
-            sample.block.y, sample.counts * sample.n_distinct / len(sample)
-        )
+        loss = loss.smoothed(sample.block.y, sample.counts * sample.expansion)
     n_supported = len(sample) * len(loss.contrasts) // _ROWS_A_DIRECTION + 1
-    frame = measure_frame(
-        measured.block._replace(weight=shares), layout, survey, n_supported
-    )
-    return Problem(
-        settings,
-        monitor,
-        seed,
-        rows,
-        survey,
-        sample,
-        n_search_rows,
-        n_moment_rows,
-        frame,
-        loss,
-        gaps,
-        first.block.X,
-        Results(),
-    )
-
-
-def _affordable(layout: Layout) -> int:
-    return _SAMPLE_VALUES // (layout.n_patches * layout.patch_size)
+    block = measured.block._replace(weight=measured.capped_shares)
+    frame = measure_frame(block, settings.layout, survey, n_supported)
+    filled: dict[str, Any] = vars(drawn) | {"rows": rows, "sample": sample}
+    return Problem(**filled, frame=frame, loss=loss, gaps=gaps, unfilled=first.block.X)
 
 
 def _is_sparse(sample: Sample, survey: Survey) -> bool:

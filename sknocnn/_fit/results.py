@@ -1,49 +1,38 @@
 """The record of the models that a fit compared."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from .._data.layout import Layout
-from .._model.network import Network
+from .judge import standard_error
 from .settings import architecture
+from .trial import Trial
 
 
-class Estimate(NamedTuple):
-    held_out_loss: float
-    standard_error: float
-
-
-@dataclass(frozen=True)
-class Results:
-    """A model is a set of terms and a kernel count. Its latest estimate stands, so
-    none is worked out before the end."""
-
-    estimates: dict[tuple[str, int], Callable[[], Estimate]] = field(
-        default_factory=dict
-    )
-
-    def add(self, network: Network, estimate: Callable[[], Estimate]) -> None:
-        self.estimates[_model(network)] = estimate
-
-    def columns(self, chosen: Network, layout: Layout) -> dict[str, Any]:
-        """As `search_results_`, with the lowest loss first."""
-        found = {model: estimate() for model, estimate in self.estimates.items()}
-        models = sorted(found, key=found.__getitem__)
-        losses, errors = np.transpose([found[model] for model in models])
-        is_image = layout.image[0] > 1
-        size, stride = (v if is_image else v[1] for v in (layout.tile, layout.stride))
-        return {
-            "terms": [terms for terms, _ in models],
-            "n_kernels": np.array([count for _, count in models]),
-            "kernel_size": [size] * len(models),
-            "stride": [stride] * len(models),
-            "held_out_loss": losses,
-            "standard_error": errors,
-            "chosen": np.array([model == _model(chosen) for model in models]),
-        }
+def search_results(
+    trials: Sequence[Trial], chosen: Trial, layout: Layout
+) -> dict[str, Any]:
+    """A model is a set of terms and a kernel count. Its best trial on the most rows
+    stands for it, and the lowest loss comes first."""
+    others = [trial for trial in trials if _model(trial) != _model(chosen)]
+    others.sort(key=lambda t: (t.is_on_all_rows, len(t.data.sample), -t.held_out_loss))
+    found = {_model(trial): trial for trial in [*others, chosen]}
+    estimates = {model: _estimate(trial) for model, trial in found.items()}
+    models = sorted(estimates, key=estimates.__getitem__)
+    losses, errors = np.transpose([estimates[model] for model in models])
+    is_image = layout.image[0] > 1
+    size, stride = (v if is_image else v[1] for v in (layout.tile, layout.stride))
+    return {
+        "terms": [terms for terms, _ in models],
+        "n_kernels": np.array([count for _, count in models]),
+        "kernel_size": [size] * len(models),
+        "stride": [stride] * len(models),
+        "held_out_loss": losses,
+        "standard_error": errors,
+        "chosen": np.array([found[model] is chosen for model in models]),
+    }
 
 
 def as_lines(columns: dict[str, Any]) -> list[str]:
@@ -56,6 +45,15 @@ def as_lines(columns: dict[str, Any]) -> list[str]:
     ]
 
 
-def _model(network: Network) -> tuple[str, int]:
+def _estimate(trial: Trial) -> tuple[float, float]:
+    """The held-out loss and its standard error, in the user's units."""
+    if not trial.held_out_loss < 1e99:  # The rows cannot test it.
+        return np.inf, np.inf
+    unit = trial.data.loss.unit
+    return trial.held_out_loss * unit, standard_error(trial) * unit
+
+
+def _model(trial: Trial) -> tuple[str, int]:
+    network = trial.network
     terms = ", ".join(name for name in network.weights if name != "intercept")
     return f"{architecture(network)} ({terms or 'constant'})", network.n_kernels

@@ -6,12 +6,12 @@ from typing import NamedTuple
 from .._data.layout import Layout
 from .._model.losses import Loss
 from .._model.network import Network
-from .._model.terms import LINEAR, POOLINGS, POSITIONS
+from .._model.terms import LINEAR, POSITIONS
+from .._optim.gauss_newton import Observer
 from .._typing import Array
 from ..activations import Activation
 
-# Enough for a subsample to have the minima and the curvature of the whole set.
-ROWS_A_PARAMETER = 10
+DEFAULT_TOL = 1e-3
 MOST_KERNELS = 32  # Under "auto".
 
 
@@ -29,6 +29,15 @@ class Monitor:
 
     def note(self, line: str) -> None:
         """A decision was taken."""
+
+    def observer(self, network: Network, loss: Loss) -> Observer | None:
+        """What passes on the steps of a solver."""
+
+        def observe(parameters: Array, value: float) -> bool:
+            self.step(value, network.with_parameters(parameters), loss)
+            return self.has_stopped
+
+        return observe if self.is_watching else None
 
 
 class FixedStep(NamedTuple):
@@ -55,21 +64,17 @@ class Settings:
     init: str | Array = "tensor"
     fixed_step: FixedStep | None = None
     max_iter: int = 5000
-    tol: float = 1e-3
+    tol: float = DEFAULT_TOL
     compute_hessian: bool = True
 
     @property
-    def first_terms(self) -> frozenset[str]:
-        """Of the first network with free weights. A bag has no natural pooling."""
-        poolings = POOLINGS if self.layout.is_ragged else POOLINGS[:1]
-        return self.required | (self.optional & set(poolings))
+    def terms(self) -> frozenset[str]:
+        return self.required | self.optional
 
     @property
-    def search_rows(self) -> int:
-        """How many rows it takes to find the right minimum."""
-        count = MOST_KERNELS // 2 if self.n_kernels is None else self.n_kernels
-        n_parameters = count * (self.layout.patch_size + 2)
-        return max(1000 if self.n_kernels else 3000, ROWS_A_PARAMETER * n_parameters)
+    def first_terms(self) -> frozenset[str]:
+        """Of the first network with free weights."""
+        return self.required | (self.optional & {"sum"})
 
     def allows(self, network: Network) -> bool:
         """Whether it may be the result, rather than only a way there."""
@@ -82,14 +87,7 @@ class Settings:
                 is_linear or "columns" not in self.required
             )
         needed = set(network.with_terms(self.required).weights) - {"intercept"}
-        return self.may_be_free and needed <= terms <= self.required | self.optional
-
-    def tolerance(self, n_parameters: int, n_rows: float, slack: float = 1) -> float:
-        """The share of the dispersion that may be left to gain on all rows.
-
-        With many rows a parameter, a fixed share would be many standard errors.
-        """
-        return self.tol * min(1, slack * ROWS_A_PARAMETER * n_parameters / n_rows)
+        return self.may_be_free and needed <= terms <= self.terms
 
 
 def architecture(network: Network) -> str:

@@ -6,108 +6,123 @@ from functools import cached_property
 
 import numpy as np
 
+from .._inference.fitted import Model
 from .._init.directions import tensor_directions
 from .._init.earlier import with_weights_of
 from .._init.moments import pooled_moments
-from .._init.outputs import Target, fit_outputs, fit_weights
+from .._init.outputs import Target, centred_on_signal, fit_outputs, fit_weights
 from .._init.resizing import random_kernels, unit_rows
-from .._model.formula import Formula
 from .._model.network import Network
 from .._model.terms import POOLINGS
 from .._typing import Array
-from .arena import Arena
+from .held import Held
+from .problem import Problem
 
-_NORM_VALUES = 160_000
+_HOPELESS = 10  # Times the loss of a constant.
 
 
 @dataclass(frozen=True)
 class Starts:
     """The moments are computed once, for all networks of `n_kernels`."""
 
-    arena: Arena
+    problem: Problem
     n_kernels: int
 
     def __iter__(self) -> Iterator[Network]:
         """Those that the settings allow, simplest first."""
-        settings = self.arena.problem.settings
-        # Beyond the paper's t <= k, plain is a long shot unless any unit of y suits it.
-        is_narrow = self.n_kernels <= settings.layout.patch_size
-        is_likely = is_narrow or settings.activation.degree or not settings.may_be_free
-        if settings.may_be_plain and is_likely:
-            yield self.plain()
-        if settings.may_be_free:
-            yield self.free(settings.first_terms, self.arena.target)
+        settings, data = self.problem.settings, self.problem.searched
+        if not settings.may_be_free:
+            yield self.plain(data)
+            return
+        # The plain network is a long shot past the paper's t <= k, unless any unit of y
+        # suits it; with no more rows than parameters; or in the wrong units.
+        size, degree = settings.layout.patch_size, settings.activation.degree
+        has_rows = data.sample.counts.sum() > self.n_kernels * (
+            self.problem.frame.size - 1
+        )
+        if settings.may_be_plain and has_rows and (self.n_kernels <= size or degree):
+            plain = self.plain(data)
+            if data.mean_loss(plain) < _HOPELESS * data.null_loss:
+                yield plain
+        yield self.free(settings.first_terms, data.target)
 
-    def plain(self) -> Network:
-        """Its norms are part of the result, and deserve up to the moments' rows."""
-        arena, problem = self.arena, self.arena.problem
-        frame = problem.frame
-        network = arena.plain(frame.from_user(self._kernels[:, :-1] @ frame.basis.T))
-        if np.array_equal(problem.settings.init, "random"):
-            return network
-        n_rows = min(problem.n_moment_rows, _NORM_VALUES // network.width)
-        if n_rows > 1.5 * len(arena.sample):
-            arena = Arena(problem, problem.sample.first(n_rows))
-        return fit_outputs(network, arena.target)
+    def plain(self, data: Held) -> Network:
+        frame = self.problem.frame
+        kernels = frame.from_user(self._kernels[:, :-1] @ frame.basis.T)
+        network = self.problem.plain(kernels)
+        return network if self._is_random else fit_outputs(network, data.target)
 
     def free(self, terms: frozenset[str], target: Target) -> Network:
-        network = self.arena.network(self._kernels, terms)
+        network = self.problem.network(self._kernels, terms)
         ones = {n: w + 1 for n, w in network.weights.items() if n in POOLINGS}
         network = replace(network, weights=network.weights | ones)
-        return (fit_outputs if network.n_outputs == 1 else fit_weights)(network, target)
+        if network.n_outputs > 1:
+            return fit_weights(network, target)
+        return fit_outputs(centred_on_signal(network, target), target)
+
+    @property
+    def _is_random(self) -> bool:
+        return np.array_equal(self.problem.settings.init, "random")
 
     @cached_property
     def _kernels(self) -> Array:
         """Those beyond what the moments can give are random."""
-        problem = self.arena.problem
-        kernels = random_kernels(problem.frame, self.n_kernels, problem.generator(1))
-        if (
-            not np.array_equal(problem.settings.init, "random")
-            and problem.frame.size > 1
-        ):
-            found = self._directions()
-            kernels[: len(found)] = np.pad(found, ((0, 0), (0, 1)))
-        return kernels
-
-    def _directions(self) -> Array:
-        problem, rng = self.arena.problem, self.arena.problem.generator(2)
+        problem, rng = self.problem, self.problem.generator("start")
         frame, loss = problem.frame, problem.loss
-        sample = problem.sample.first(problem.n_moment_rows)
+        kernels = random_kernels(frame, self.n_kernels, rng)
+        if self._is_random or frame.size == 1:
+            return kernels
+        sample = problem.sample.first(problem.schedule.moments)
         X, y = sample.block.X, loss.standardise(sample.block.y)
         # Any blend of the outputs' working residuals depends on the same kernels.
         residuals = -loss.gradient(np.zeros((len(y), len(loss.contrasts))), y)
-        blend = residuals @ rng.uniform(0.5, 1.5, residuals.shape[1])
+        blend = residuals @ (0.5 + rng.random(residuals.shape[1]))
         moments = pooled_moments(frame, X, blend, sample.capped_shares)
-        found = tensor_directions(
-            moments, self.n_kernels, problem.settings.activation, rng
+        activation = problem.settings.activation
+        found = tensor_directions(moments, self.n_kernels, activation, rng)
+        kernels[: len(found)] = np.pad(
+            unit_rows(found * frame.support), ((0, 0), (0, 1))
         )
-        return unit_rows(found * frame.support)
+        return kernels
 
 
-def given_plain(arena: Arena, coef: Array) -> Network:
+def given_starts(problem: Problem, earlier: Model | None) -> list[Network]:
+    """From an `earlier` fit, or else from an array as `init`."""
+    settings = problem.settings
+    if earlier is not None:
+        network = _from_model(problem, earlier)
+        is_whole = 0 < network.n_kernels == settings.n_kernels
+        return [network] if is_whole and settings.allows(network) else []
+    if isinstance(settings.init, str):
+        return []
+    plain = [given_plain(problem, settings.init)] if settings.may_be_plain else []
+    free = [_given_free(problem, settings.init)] if settings.may_be_free else []
+    return plain + free
+
+
+def given_plain(problem: Problem, coef: Array) -> Network:
     """The plain network with exactly these kernels, in the user's units."""
-    problem, degree = arena.problem, arena.problem.settings.activation.degree
-    unit = (
-        (problem.frame.sum_gain * problem.loss.scale) ** (1 / degree) if degree else 1
-    )
-    return arena.plain(problem.frame.from_user(coef) / unit)
+    frame, degree = problem.frame, problem.settings.activation.degree
+    unit = (frame.sum_gain * problem.loss.scale) ** (1 / degree) if degree else 1
+    return problem.plain(frame.from_user(coef) / unit)
 
 
-def given_free(arena: Arena, coef: Array, terms: frozenset[str]) -> Network:
+def _given_free(problem: Problem, coef: Array) -> Network:
     """Biases were not given: zero suits planted data, and centring suits the rest."""
-    kernels = arena.problem.frame.from_user(coef)
+    data, terms = problem.searched, problem.settings.first_terms
+    kernels = problem.frame.from_user(coef)
     centred = np.pad(kernels[:, :-1], ((0, 0), (0, 1)))
-    options = (
-        fit_weights(arena.network(k, terms), arena.target) for k in (kernels, centred)
+    options = (problem.network(each, terms) for each in (kernels, centred))
+    return min((fit_weights(each, data.target) for each in options), key=data.mean_loss)
+
+
+def _from_model(problem: Problem, model: Model) -> Network:
+    """An earlier fit, in this problem's frame."""
+    formula, count = model.formula, model.network.n_kernels
+    coef, bias = formula.coef[:count], formula.kernel_bias[:count]
+    if model.network.is_plain:
+        return given_plain(problem, coef)
+    network = problem.network(
+        problem.frame.from_user(coef, bias), model.network.weights
     )
-    return min(options, key=arena.mean_loss)
-
-
-def from_formula(arena: Arena, formula: Formula, like: Network) -> Network:
-    """An earlier fit in the arena's frame. `like` is its network in its own."""
-    frame = arena.problem.frame
-    coef, bias = formula.coef[: like.n_kernels], formula.kernel_bias[: like.n_kernels]
-    if like.is_plain:
-        return given_plain(arena, coef)
-    network = arena.network(frame.from_user(coef, bias), like.weights)
-    return with_weights_of(network, formula, arena.target)
+    return with_weights_of(network, formula, problem.searched.target)

@@ -143,11 +143,13 @@ def summed_parts(formula: Formula, hidden: Array, groups: Groups) -> Array:
     """
     by_position, by_mean = formula.weights[:2]
     hidden = hidden.swapaxes(-1, -2)
-    *leading, n_lines, n_kernels = hidden.shape
+    *leading, n_equations, n_kernels = hidden.shape
     n_positions = len(by_position)
-    by_row = hidden.reshape(*leading, n_lines // n_positions, n_positions, n_kernels)
+    by_row = hidden.reshape(
+        *leading, n_equations // n_positions, n_positions, n_kernels
+    )
     parts = (by_row.swapaxes(-2, -3) @ by_position).swapaxes(-2, -3)
-    parts = parts.reshape(*leading, n_lines, by_position.shape[2])
+    parts = parts.reshape(*leading, n_equations, by_position.shape[2])
     if by_mean.any():
         parts += hidden @ by_mean / _each(groups, groups.lengths)[:, None]
     return parts

@@ -1,6 +1,7 @@
 """A fitted model: its network, and a summary of its rows whose size is fixed."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from .._data.survey import Survey
 from .._model.formula import Formula, to_formula
 from .._model.losses import Loss
 from .._model.network import Network
-from .._optim.objective import Local
+from .._optim.objective import Quadratic
 from .._optim.penalty import Penalty
 from .._typing import Array
 
@@ -19,7 +20,7 @@ class Model:
     network: Network
     loss: Loss
     penalty: Penalty
-    local: Local
+    local: Quadratic
     survey: Survey
     n_effective: float
     degrees_of_freedom: float
@@ -38,7 +39,7 @@ class Model:
         """The kernels, most important first."""
         return np.argsort(-self.importance, kind="stable")
 
-    @property
+    @cached_property
     def formula(self) -> Formula:
         return to_formula(self.network.take(self.order), self.loss, self.n_kernels)
 

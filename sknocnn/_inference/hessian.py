@@ -1,7 +1,7 @@
 """The exact Hessian of the mean loss in the kernels, and its spectrum in user units."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -10,29 +10,69 @@ from .._linalg import cholesky, invert_factor
 from .._model.formula import kernel_scales
 from .._model.losses import Loss
 from .._model.network import Network
-from .._optim.objective import Chunk, Local, Source, gauss_newton_sums, mean_local
+from .._optim.objective import (
+    Chunk,
+    HeldRows,
+    Quadratic,
+    Source,
+    gauss_newton_sums,
+    mean_local,
+)
 from .._typing import Array
 from .fitted import Model
+from .score_test import Additions
 
 # A kernel whose share of the variance is below this is rounding.
 _DEAD = 1e-14
+_ROUNDING = 1e-12  # An error so small adds nothing to the Hessian.
+_VALUES_AT_ONCE = 1_000_000
 
 
-def exact_curvature(network: Network, source: Source) -> tuple[Local, Array]:
-    """One pass for the Gauss-Newton matrix of all parameters, and the exact Hessian."""
-    sums = partial(_sums, network, source.loss, source.n_rows * network.n_outputs)
+class FullPass(NamedTuple):
+    local: Quadratic  # With the Gauss-Newton matrix of all parameters.
+    hessian: Array | None  # The exact one, in the kernels.
+    scores: list[Array]
+
+
+def full_pass(
+    network: Network,
+    source: Source,
+    additions: Additions | None = None,
+    with_residual: bool = True,
+) -> FullPass:
+    """The loss, its gradient, both curvatures and any scores, from one pass.
+
+    For a loss L it is mean[L'' g gᵀ] + mean[L' Σ φ'' x xᵀ], whose second part is the
+    residual term.
+    """
+    n_equations = source.n_rows * network.n_outputs
+    sums = partial(
+        _sums,
+        network,
+        source.loss,
+        n_equations,
+        additions or Additions(()),
+        with_residual,
+    )
     width = network.width + network.n_outputs * len(network.parameters)
-    *rest, blocks, difference = source.reduce(sums, width)
+    *rest, blocks, difference = (totals := source.reduce(sums, width))[:7]
     local = mean_local(source.loss, *rest)
     hessian = local.curvature.dense(network.slices["kernels"]) + difference
     hessian = hessian.astype(float)
-    for index, block in enumerate(blocks):
+    for index, block in enumerate(blocks if np.ndim(blocks) else ()):
         own = slice(index * len(block), (index + 1) * len(block))
         hessian[own, own] += block
-    return local, hessian
+    return FullPass(local, hessian, list(totals[7:]))
 
 
-def _sums(network: Network, loss: Loss, n_lines: int, chunk: Chunk) -> tuple[Any, ...]:
+def _sums(
+    network: Network,
+    loss: Loss,
+    n_equations: int,
+    additions: Additions,
+    with_residual: bool,
+    chunk: Chunk,
+) -> tuple[Any, ...]:
     """Also the network's own second-order blocks, and what the loss's expected Hessian
     leaves out."""
     batch, y, shares = chunk
@@ -42,22 +82,64 @@ def _sums(network: Network, loss: Loss, n_lines: int, chunk: Chunk) -> tuple[Any
         lines = jacobian[:, 0, network.slices["kernels"]]
         weights = shares * (exact - loss.fisher(run.raw, y))[:, 0, 0]
         difference = (lines.T * weights) @ lines
-    blocks = np.zeros((0, 0, 0))
-    if network.n_kernels and network.activation.second_derivative is not np.zeros_like:
+    blocks: Any = 0.0
+    is_bent = (
+        with_residual and network.activation.second_derivative is not np.zeros_like
+    )
+    gradient = loss.gradient(run.raw, y)
+    if network.n_kernels and is_bent and np.abs(gradient).max() > _ROUNDING:
         scale = network.activation.second_derivative(batch.project(network.kernels))
-        scale = scale * network.hidden_vjp(
-            run, shares[:, None] * loss.gradient(run.raw, y)
-        )
-        columns = (batch.bias_free_features if network.is_plain else batch.features).T
-        blocks = np.stack([(columns * row) @ columns.T for row in scale], dtype=float)
-    sums = gauss_newton_sums(loss, n_lines, chunk, run.raw, jacobian)
-    return *sums, blocks, difference
+        scale = scale * network.hidden_vjp(run, shares[:, None] * gradient)
+        blocks = _weighted_outer_sums(network.kernel_features(batch).T, scale)
+    sums = gauss_newton_sums(loss, n_equations, chunk, run.raw, jacobian)
+    return *sums, blocks, difference, *additions.of_residual(run, chunk, loss)
+
+
+def residual_effect(
+    network: Network, local: Quadratic, rows: HeldRows, n_rows: float
+) -> float:
+    """By what share the residual term would move the least eigenvalue on `n_rows`.
+
+    At a teacher that term is noise, with a mean of 0. This is its standard error.
+    """
+    if network.activation.second_derivative is np.zeros_like:
+        return 0.0
+    if network.n_outputs > 1:
+        return np.inf
+    matrix = local.curvature.dense(network.slices["kernels"]).astype(float)
+    (least,), vector = linalg.eigh(matrix, subset_by_index=(0, 0))
+    directions = network.to_frame(vector.reshape(network.n_kernels, -1))
+
+    def sums(chunk: Chunk) -> tuple[float, Array]:
+        batch, run = chunk.batch, network.forward(chunk.batch)
+        bends = network.activation.second_derivative(batch.project(network.kernels))
+        bends = bends * network.hidden_vjp(run, np.ones((1, 1)))
+        terms = batch.groups.sum(bends * batch.project(directions) ** 2).sum(axis=0)
+        weighted = chunk.shares * rows.loss.fisher(run.raw, chunk.y)[:, 0, 0] * terms
+        return float(weighted @ terms), network.vjp(run, weighted[:, None])
+
+    # At a minimum, the errors are orthogonal to whatever a step could fit.
+    square, leaning = rows.reduce(sums)
+    left = square - leaning @ local.curvature.inverse(0 * leaning).solve(leaning)
+    return float(
+        np.sqrt(max(left, 0) * local.noise(0, 1) / n_rows) / max(least, 1e-300)
+    )
+
+
+def _weighted_outer_sums(columns: Array, weights: Array) -> Array:
+    """Σ weight · x xᵀ over the columns x, for each line of `weights`."""
+    size, count = columns.shape
+    step, sums = max(_VALUES_AT_ONCE // (len(weights) * size), 1), 0.0
+    for start in range(0, count, step):
+        part = slice(start, min(start + step, count))
+        weighted = weights[:, None, part] * columns[:, part]
+        sums = sums + weighted.reshape(len(weights) * size, -1) @ columns[:, part].T
+    return np.reshape(sums, (len(weights), size, size)).astype(float)
 
 
 def to_kernel_entries(network: Network) -> Array:
     """Maps a change of a row of `coef_`, unscaled, to that of a kernel's parameters."""
-    frame = network.frame
-    return frame.bias_free @ frame.to_patch if network.is_plain else frame.to_patch
+    return network.from_frame(network.frame.to_patch.T).T
 
 
 def reduced_entries(network: Network) -> Array:
@@ -82,10 +164,13 @@ def _reduced_hessian(model: Model) -> Array:
     if not count:
         return model.hessian
     entries = reduced_entries(network)
-    hessian = model.hessian.reshape(count, len(entries), count, len(entries))
-    hessian = (hessian @ entries).transpose(2, 3, 0, 1) @ entries
+    hessian = model.hessian
+    for _ in ("rows", "columns"):
+        hessian = (
+            (hessian.reshape(-1, len(entries)) @ entries).reshape(len(hessian), -1).T
+        )
     factors = np.repeat(coef_factors(model), entries.shape[1])
-    return hessian.reshape(len(factors), len(factors)) * factors * factors[:, None]
+    return hessian * factors * factors[:, None]
 
 
 def hessian_spectrum(model: Model) -> Array:

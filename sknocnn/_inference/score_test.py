@@ -4,12 +4,14 @@ richer model is worth fitting. The null distribution comes from flipping signs."
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
+from .._model.batch import Pass
 from .._model.losses import Loss
-from .._model.network import Network, Pass
+from .._model.network import Network
 from .._model.terms import TERMS
 from .._optim.curvature import Inverse
 from .._optim.objective import Chunk, HeldRows, Source
@@ -24,7 +26,6 @@ class Additions:
     """Names of terms; "free", for a plain network's biases, weights and intercept; and
     "kernels", for the sums of `probes`."""
 
-    network: Network
     names: tuple[str, ...]
     probes: Network | None = None
 
@@ -32,32 +33,59 @@ class Additions:
         """Each addition's features times `cotangents`, a line for each row."""
         return [self._score(name, run, cotangents) for name in self.names]
 
+    def of_residual(self, run: Pass, chunk: Chunk, loss: Loss) -> list[Array]:
+        """A chunk's part of the scores that are `Observed`."""
+        cotangent = chunk.shares[:, None] * loss.gradient(run.raw, chunk.y)
+        return [score.astype(float) for score in self.scores(run, cotangent)]
+
+    def of_rows(self, network: Network, rows: Source) -> list[Array]:
+        """All of them, by a pass of their own."""
+        return list(
+            rows.reduce(partial(self._of_chunk, network, rows.loss), network.width)
+        )
+
+    def _of_chunk(self, network: Network, loss: Loss, chunk: Chunk) -> list[Array]:
+        return self.of_residual(network.forward(chunk.batch), chunk, loss)
+
     def _score(self, name: str, run: Pass, cotangents: Array) -> Array:
         batch, total = run.batch, TERMS["sum"]
         if name == "kernels":
             assert self.probes is not None
             return total.vjp(self.probes.hidden(batch), batch, cotangents)
         if name == "free":
-            parts = [total.vjp(values, batch, cotangents) for values in run[1:3]]
+            parts = [
+                total.vjp(values, batch, cotangents)
+                for values in (run.hidden, run.slope)
+            ]
             return np.vstack([*parts, cotangents.sum(axis=0)])
         return TERMS[name].vjp(run.hidden, batch, cotangents)
 
 
+class Observed(NamedTuple):
+    """On more rows than those that give the null distribution."""
+
+    scores: list[Array]
+    gradient: Array  # Of the penalised loss.
+    n_effective: float
+    noise: float
+
+
 def p_values(
+    network: Network,
     additions: Additions,
     inverse: Inverse,
     rows: HeldRows,
     rng: np.random.Generator,
-    all_rows: tuple[Source, Array] | None = None,
+    observed: Observed | None = None,
 ) -> dict[str, float]:
-    """`inverse` is of the penalised curvature on `rows`. With `all_rows`, and the
-    loss's gradient on them, those are tested; `rows` give the null distribution."""
-    network, loss = additions.network, rows.loss
+    """`inverse` is of the penalised curvature on `rows`. Their own residual is tested,
+    unless another was `observed`."""
+    loss = rows.loss
     parts, leanings = [], 0.0
     for batch, y, shares in rows.chunks:
         run = network.forward(batch)
         signs = rng.choice([-1.0, 1.0], (len(y), 1, _FLIPS + 1))
-        signs[..., 0] = all_rows is None
+        signs[..., 0] = observed is None
         flipped = (shares[:, None] * loss.gradient(run.raw, y))[:, :, None] * signs
         lines = network.jacobian(run).reshape(run.raw.size, -1)
         leanings += lines.T @ flipped.reshape(len(lines), -1).astype(lines.dtype)
@@ -66,8 +94,8 @@ def p_values(
             (run, flipped, kept, shares[:, None, None] * loss.fisher(run.raw, y))
         )
     assert isinstance(leanings, np.ndarray)
-    if all_rows is not None:
-        leanings[:, 0] = all_rows[1]
+    if observed is not None:
+        leanings[:, 0] = observed.gradient
     steps = inverse.solve(leanings)
 
     # What a step of descent could fit is taken out first.
@@ -83,19 +111,13 @@ def p_values(
 
     # The residual lost as much to the fit as the flips have now lost again.
     inflation = 1 / max(1 - inverse.determined().sum() / rows.n_effective, 0.02)
-    if all_rows is not None:
-        source = all_rows[0]
-        inflation *= rows.n_effective / source.n_effective
-        totals = source.reduce(partial(_all_scores, additions, loss), network.width)
-        for score, total in zip(scores, totals, strict=True):
+    if observed is not None:
+        # These rows tell only roughly what the step will do to the scores.
+        step_size = observed.gradient @ steps[:, 0] / (observed.noise + 1e-300)
+        inflation *= rows.n_effective / observed.n_effective + step_size
+        for score, total in zip(scores, observed.scores, strict=True):
             score[:, 0] += total.ravel()
     return dict(zip(additions.names, _chances(scores, inflation), strict=True))
-
-
-def _all_scores(additions: Additions, loss: Loss, chunk: Chunk) -> tuple[Array, ...]:
-    run = additions.network.forward(chunk.batch)
-    cotangent = chunk.shares[:, None] * loss.gradient(run.raw, chunk.y)
-    return tuple(score.astype(float) for score in additions.scores(run, cotangent))
 
 
 def _chances(scores: list[Array], inflation: float) -> Iterable[float]:

@@ -80,12 +80,12 @@ def orient(network: Network, target: Target) -> tuple[Array, Array]:
     each kernel's sign, and the factor by which its share should then be multiplied.
     """
     if not is_sided(network):
-        factors = target.factors(target.rows.stack(network.shares))
+        factors = target.factors(target.rows.stack(network.contributions))
         signs = np.where(
             (factors < 0) & network.activation.is_odd & network.is_plain, -1, 1
         )
         return signs, signs * factors
-    shares = target.rows.stack(mirrored(network).shares)
+    shares = target.rows.stack(mirrored(network).contributions)
     forward, backward = target.factors(shares).reshape(2, -1)
     factors = forward + backward
     flip = backward > forward if network.is_plain else abs(backward) > abs(forward)
@@ -120,6 +120,18 @@ def _best_subset(design: Array, values: Array, first: Array) -> Array:
         row, column = np.unravel_index(table.argmin(), table.shape)
         chosen[block] = np.r_[a[row], b[column]]
     return chosen > 0
+
+
+def centred_on_signal(network: Network, target: Target) -> Network:
+    """With each kernel's bias set so that it is 0 where the target varies most.
+
+    That is near the mean patch, unless a few rows far out carry the target.
+    """
+    means = target.rows.stack(lambda b: b.groups.mean(b.project(network.kernels)).T)
+    weights = target.centred(target.values)[:, 0] ** 2 + 1e-300
+    kernels = network.kernels.copy()
+    kernels[:, -1] -= weights @ means / weights.sum() - target.shares @ means
+    return replace(network, kernels=kernels)
 
 
 def fit_outputs(network: Network, target: Target) -> Network:

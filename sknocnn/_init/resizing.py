@@ -23,6 +23,7 @@ from .outputs import (
     working_target,
 )
 
+_NEAR_COSINE, _BY_CHANCE = 0.875, 4.5  # The second is in standard deviations.
 _PRECISE = 1e-4
 _ROUNDING = 1e-13
 
@@ -31,12 +32,13 @@ def unit_rows(rows: Array) -> Array:
     return rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-30)
 
 
-def turn(first: Network, second: Network) -> float:
-    """The furthest that a kernel's direction lies from its match: 0 to 2."""
+def agree(first: Network, second: Network) -> bool:
+    """Whether each kernel is near its match, or far nearer than chance would put it."""
     ends = [unit_rows(n.kernels[:, :-1] + 1e-30) for n in (first, second)]
     if not all(end.size and np.isfinite(end).all() for end in ends):
-        return 2.0
-    return float(match_kernels(ends[1], ends[0])[1].max())
+        return False
+    cosine = 1 - match_kernels(ends[1], ends[0])[1].max() ** 2 / 2
+    return bool(cosine > min(_NEAR_COSINE, _BY_CHANCE / np.sqrt(ends[0].shape[1])))
 
 
 def random_kernels(frame: Frame, count: int, rng: np.random.Generator) -> Array:
@@ -112,14 +114,14 @@ def extended(
         pooled_probes(network, probes, pooling),
         working_target(rows, network),
     )
-    features = rows.stack(offered.shares)[:, :, 0]
+    features = rows.stack(offered.contributions)[:, :, 0]
     raw = rows.stack(network.predict)
     residuals = -rows.loss.gradient(raw, rows.y)
     extra = target.centred(np.hstack([features, residuals]))
     if network.n_kernels and _affords_jacobian(network, rows):
         own = rows.stack(lambda batch: network.jacobian(network.forward(batch))[:, 0])
     else:
-        own = rows.stack(network.shares)[:, :, 0]
+        own = rows.stack(network.contributions)[:, :, 0]
     if own.size:
         own = target.centred(own)
         extra -= own @ least_squares(own, extra, 1e-7)
@@ -165,14 +167,16 @@ def widened(
 
 def distinctness(network: Network, target: Target) -> float:
     """How much of a typical kernel's share the others cannot make up for: 0 to 1."""
-    design = unit_rows(target.design(target.rows.stack(network.shares)).T)
+    design = unit_rows(target.design(target.rows.stack(network.contributions)).T)
     inverse = np.linalg.inv(design @ design.T + _ROUNDING * np.eye(len(design)))
     return float(np.median(1 / inverse.diagonal()))
 
 
 def has_spares(network: Network, target: Target) -> bool:
     """Whether, to rounding, a kernel does nothing or two are parallel."""
-    variances = (target.design(target.rows.stack(network.shares)) ** 2).sum(axis=0)
+    variances = (target.design(target.rows.stack(network.contributions)) ** 2).sum(
+        axis=0
+    )
     directions = unit_rows(network.kernels[:, :-1])
     cosines = np.abs(np.triu(directions @ directions.T, 1))
     return bool(min(variances.min(), 1 - cosines.max()) < _ROUNDING)
@@ -188,7 +192,7 @@ def pruned(network: Network, target: Target, count: int, noise: float = 1.0) -> 
         return network
     # A kernel stands with its mirror image, since its sign may yet be wrong.
     offered = mirrored(network) if is_sided(network) else network
-    design = target.design(target.rows.stack(offered.shares))
+    design = target.design(target.rows.stack(offered.contributions))
     owner = np.arange(design.shape[1]) % network.n_kernels
     if noise < _PRECISE and _affords_jacobian(network, target.rows):
         lines = target.rows.stack(

@@ -1,5 +1,6 @@
 """A block of rows as the network reads it, in a frame."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -63,6 +64,21 @@ class Batch:
 
     def _standardised(self, index: Array, centre: Array, factor: Array) -> Array:
         return (self.linear_features.take(index, axis=1) - centre) * factor
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A forward pass, with what its derivatives need."""
+
+    batch: Batch
+    hidden: Array  # (n_kernels, n_patches in the batch)
+    slope: Array
+    features: dict[str, Array]  # Of each term.
+    raw: Array  # (n_rows, n_outputs)
+
+    @cached_property
+    def peak_places(self) -> Array:
+        return self.batch.groups.argmax(self.hidden)
 
 
 class RawBatch(Batch):

@@ -3,25 +3,17 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from itertools import accumulate, pairwise, starmap
 from operator import add
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import numpy as np
 
 from .._typing import Array
 from ..activations import Activation, value_and_slope
-from .batch import Batch
+from .batch import Batch, Pass
 from .frame import Frame
 from .terms import TERMS
-
-
-class Pass(NamedTuple):
-    """A forward pass, with what its derivatives need."""
-
-    batch: Batch
-    hidden: Array  # (n_kernels, n_patches in the batch)
-    slope: Array
-    raw: Array  # (n_rows, n_outputs)
 
 
 @dataclass(frozen=True)
@@ -88,8 +80,16 @@ class Network:
     def slices(self) -> dict[str, slice]:
         """Where the kernels, and each free term's weights, lie among the parameters."""
         parts = self._free_parts(self.kernels, self.weights)
-        ends = np.cumsum([part.size for part in parts.values()]).tolist()
-        return dict(zip(parts, map(slice, [0, *ends], ends), strict=False))
+        ends = accumulate((part.size for part in parts.values()), initial=0)
+        return dict(zip(parts, starmap(slice, pairwise(ends)), strict=True))
+
+    @cached_property
+    def is_nonlinear(self) -> Array:
+        """Which parameters are kernels, or weights on them."""
+        mask = np.zeros(len(self.parameters), bool)
+        for name, where in self.slices.items():
+            mask[where] = name == "kernels" or name in self.kernel_terms
+        return mask
 
     @cached_property
     def parameters(self) -> Array:
@@ -101,7 +101,7 @@ class Network:
         weights = {
             name: part.reshape(-1, self.n_outputs) for name, part in parts.items()
         }
-        return replace(self, kernels=kernels, weights=weights)
+        return Network(self.frame, self.activation, kernels, weights)
 
     def with_terms(self, names: Iterable[str]) -> "Network":
         """A free network of just these terms. Those that are new have zero weights."""
@@ -135,7 +135,7 @@ class Network:
         return self.activation.function(batch.project(self.kernels))
 
     def predict(self, batch: Batch) -> Array:
-        return self._raw(self.hidden(batch), batch)
+        return self._raw(self._features(self.hidden(batch), batch))
 
     def forward(self, batch: Batch) -> Pass:
         hidden = slope = np.empty((0, 0), batch.dtype)
@@ -143,25 +143,25 @@ class Network:
             hidden, slope = value_and_slope(
                 self.activation, batch.project(self.kernels)
             )
-        return Pass(batch, hidden, slope, self._raw(hidden, batch))
+        features = self._features(hidden, batch)
+        return Pass(batch, hidden, slope, features, self._raw(features))
 
-    def shares(self, batch: Batch) -> Array:
+    def contributions(self, batch: Batch) -> Array:
         """Each kernel's part of the raw prediction: (n_rows, n_kernels, n_outputs)."""
         hidden = self.hidden(batch)
-        shares = np.zeros((self.n_kernels, len(batch), self.n_outputs), like=batch.X)
+        parts = np.zeros((self.n_kernels, len(batch), self.n_outputs), like=batch.X)
         for name in self.kernel_terms:
             features = TERMS[name].features(hidden, batch)
             features = features.reshape(len(batch), self.n_kernels, -1)
-            shares += features.swapaxes(0, 1) @ self.by_kernel(name)
-        return shares.swapaxes(0, 1)
+            parts += features.swapaxes(0, 1) @ self.by_kernel(name)
+        return parts.swapaxes(0, 1)
 
     def hidden_vjp(self, run: Pass, cotangent: Array) -> Array:
         """The derivative of Σ cotangent · raw by `hidden`, or what broadcasts to it."""
+        dtype = run.hidden.dtype
         parts = (
             TERMS[name].hidden_vjp(
-                run.hidden,
-                run.batch,
-                (self.weights[name] @ cotangent.T).T.astype(run.hidden.dtype),
+                run, (self.weights[name] @ cotangent.T).T.astype(dtype)
             )
             for name in self.kernel_terms
         )
@@ -175,7 +175,7 @@ class Network:
                 run.slope * self.hidden_vjp(run, cotangent)
             )
         weights = {
-            name: TERMS[name].vjp(run.hidden, run.batch, cotangent)
+            name: run.features[name].T @ cotangent.astype(run.features[name].dtype)
             for name in self.free_terms
         }
         return self._pack(kernels, weights)
@@ -196,16 +196,19 @@ class Network:
                 out=part.reshape(len(batch), self.n_kernels, features.shape[1]),
             )
         for name in self.free_terms:
-            where = self.slices[name]
-            features = TERMS[name].features(run.hidden, batch)
+            where, features = self.slices[name], run.features[name]
             for output in range(n_outputs):
                 jacobian[:, output, where][:, output::n_outputs] = features
         return jacobian
 
-    def _raw(self, hidden: Array, batch: Batch) -> Array:
-        raw = np.zeros((len(batch), self.n_outputs), like=batch.X)
-        for name, weights in self.weights.items():
-            raw += TERMS[name].forward(hidden, batch, weights)
+    def _features(self, hidden: Array, batch: Batch) -> dict[str, Array]:
+        return {name: TERMS[name].features(hidden, batch) for name in self.weights}
+
+    def _raw(self, features: dict[str, Array]) -> Array:
+        raw = features["intercept"] @ self.weights["intercept"]
+        for name, part in features.items():
+            if name != "intercept":
+                raw += part @ self.weights[name].astype(part.dtype)
         return raw
 
     def _free_parts(

@@ -14,7 +14,7 @@ import numpy as np
 from .._data.groups import Groups
 from .._data.layout import Layout
 from .._typing import Array
-from .batch import Batch
+from .batch import Batch, Pass
 from .frame import Frame
 
 
@@ -35,16 +35,12 @@ class Term(ABC):
     def to_formula(self, weights: Array, frame: Frame) -> dict[str, Array]:
         """What it adds to the fields of a `Formula`."""
 
-    def forward(self, hidden: Array, batch: Batch, weights: Array) -> Array:
-        features = self.features(hidden, batch)
-        return features @ weights.astype(features.dtype)
-
     def vjp(self, hidden: Array, batch: Batch, cotangent: Array) -> Array:
-        """The transpose of `forward`, in the weights."""
+        """The features, transposed, times `cotangent`."""
         features = self.features(hidden, batch)
         return features.T @ cotangent.astype(features.dtype)
 
-    def hidden_vjp(self, hidden: Array, batch: Batch, cotangent: Array) -> Array:
+    def hidden_vjp(self, run: Pass, cotangent: Array) -> Array:
         """The transpose of `features`, in `hidden`. One line may serve all rows."""
         raise NotImplementedError
 
@@ -104,8 +100,8 @@ class Sum(Pooling):
     def gain(self, frame: Frame) -> float:
         return frame.sum_gain
 
-    def hidden_vjp(self, hidden: Array, batch: Batch, cotangent: Array) -> Array:
-        return batch.groups.spread(batch.frame.sum_gain * cotangent.T)
+    def hidden_vjp(self, run: Pass, cotangent: Array) -> Array:
+        return run.batch.groups.spread(run.batch.frame.sum_gain * cotangent.T)
 
     def field_shape(self, layout: Layout, n_kernels: int) -> tuple[int, ...]:
         return layout.n_patches, n_kernels
@@ -123,9 +119,10 @@ class Mean(Pooling):
     def gain(self, frame: Frame) -> float:
         return frame.mean_gain
 
-    def hidden_vjp(self, hidden: Array, batch: Batch, cotangent: Array) -> Array:
+    def hidden_vjp(self, run: Pass, cotangent: Array) -> Array:
+        batch = run.batch
         each = batch.frame.mean_gain / batch.groups.lengths * cotangent.T
-        return batch.groups.spread(each.astype(hidden.dtype))
+        return batch.groups.spread(each.astype(cotangent.dtype))
 
 
 class Peak(Pooling):
@@ -134,9 +131,9 @@ class Peak(Pooling):
     def pool(self, hidden: Array, groups: Groups) -> Array:
         return groups.max(hidden)
 
-    def hidden_vjp(self, hidden: Array, batch: Batch, cotangent: Array) -> Array:
-        result = np.zeros_like(hidden)
-        np.put_along_axis(result, batch.groups.argmax(hidden), cotangent.T, axis=1)
+    def hidden_vjp(self, run: Pass, cotangent: Array) -> Array:
+        result = np.zeros_like(run.hidden)
+        np.put_along_axis(result, run.peak_places, cotangent.T, axis=1)
         return result
 
 
@@ -163,7 +160,8 @@ class Positions(Term):
         sums = self._shapes(batch.frame).T @ (by_patch @ cotangent.astype(hidden.dtype))
         return sums.reshape(-1, cotangent.shape[1])
 
-    def hidden_vjp(self, hidden: Array, batch: Batch, cotangent: Array) -> Array:
+    def hidden_vjp(self, run: Pass, cotangent: Array) -> Array:
+        hidden, batch = run.hidden, run.batch
         shapes = self._shapes(batch.frame).astype(hidden.dtype)
         by_kernel = cotangent.reshape(len(cotangent), len(hidden), -1).swapaxes(0, 1)
         by_patch = np.asarray(by_kernel @ shapes.T, like=hidden)
@@ -185,12 +183,13 @@ class SharedSlopes(Term):
         return batch.frame.mean_gain * batch.pooled
 
     def vjp(self, hidden: Array, batch: Batch, cotangent: Array) -> Array:
-        if cotangent.shape[1] > 1:
-            return super().vjp(hidden, batch, cotangent)
-        each = (batch.frame.mean_gain / batch.groups.lengths * cotangent.T).astype(
-            batch.dtype
+        # The mean patch is linear in X, so the rows can be summed first.
+        frame, totals = batch.frame, cotangent.sum(axis=0)
+        patches = frame.layout.extract(cotangent.T @ batch.linear_features).values
+        means = patches.reshape(len(totals), -1, patches.shape[1]).mean(axis=1)
+        return (
+            frame.mean_gain * ((means - totals[:, None] * frame.centre) @ frame.basis).T
         )
-        return batch.back_project(np.repeat(each, batch.groups.lengths, axis=-1)).T[:-1]
 
     def to_formula(self, weights: Array, frame: Frame) -> dict[str, Array]:
         slopes, entries = frame.mean_gain * frame.basis @ weights, frame.layout.entries

@@ -59,7 +59,7 @@ class Curvature(ABC):
     def floor(self) -> Array:
         """The least diagonal that can be inverted."""
         diagonal = self.diagonal().astype(float)
-        typical = np.median(diagonal) if len(diagonal) else 0
+        typical = np.sort(diagonal)[len(diagonal) // 2] if len(diagonal) else 0
         return self.resolution * (diagonal + typical) + 1e-100
 
     def __add__(self, other: "Curvature") -> "Curvature":
@@ -189,8 +189,10 @@ class _Woodbury(Inverse):
         return (left.T / root).T
 
     def determined(self) -> Array:
-        explained = self._root @ self.scaled
-        return np.minimum(np.einsum("np,np->p", explained, explained), 1)
+        explained = blas.dtrmm(
+            1.0, self._root, self.scaled.T, side=1, lower=1, trans_a=1
+        )
+        return np.minimum(np.einsum("pn,pn->p", explained, explained), 1)
 
     def covariances(self, jacobian: Array) -> Array:
         scaled = jacobian / np.sqrt(self.shift)

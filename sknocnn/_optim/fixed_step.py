@@ -7,7 +7,7 @@ import numpy as np
 
 from .._typing import Array
 from .gauss_newton import Observer
-from .objective import Local
+from .objective import Quadratic
 
 _CHECK_EVERY = 25
 
@@ -16,7 +16,7 @@ class FirstOrderObjective(Protocol):
     def direction(self, parameters: Array, step: int) -> tuple[float, Array]:
         """The loss, and the gradient that step number `step` is to follow."""
 
-    def check(self, parameters: Array) -> tuple[Local, bool]:
+    def check(self, parameters: Array) -> tuple[Quadratic, bool]:
         """The loss on all rows near this point, and whether it is a minimum."""
 
 
@@ -28,7 +28,7 @@ def descend(
     max_iter: int,
     diverged: Callable[[], Exception],
     observe: Observer | None = None,
-) -> tuple[list[Array], list[float], Local, bool]:
+) -> tuple[list[Array], list[float], Quadratic, bool]:
     """parameters ← parameters − learning_rate · gradient, until at a minimum.
 
     Returns the path from step 0, the loss after each step, its last state, and whether
@@ -54,7 +54,7 @@ def descend(
         ):
             local, converged = objective.check(parameters)
             # Near an exact fit, a short step is lost in the parameters' rounding.
-            is_stuck = np.array_equal(parameters, path[-2])
+            is_stuck = step > _CHECK_EVERY and loss >= losses[-1 - _CHECK_EVERY]
             converged |= bool(is_stuck and local.dispersion < np.finfo(float).eps)
             if converged or stopped:
                 break

@@ -1,7 +1,7 @@
 """Gradient descent preconditioned by a damped Gauss-Newton matrix.
 
-The damping follows Nielsen (1999). The penalty adapts as the descent goes. Near an
-exact fit, steps bend to follow a curved valley.
+With g and G the penalised gradient and curvature, a step is −(G + damping)⁻¹ g. Every
+few steps the penalty adapts. Near an exact fit, steps bend to follow a curved valley.
 """
 
 from collections.abc import Callable
@@ -12,24 +12,21 @@ from typing import NamedTuple
 import numpy as np
 
 from .._typing import Array
-from .objective import Local, Objective
-from .penalty import Penalty, identification
+from .objective import Objective, Quadratic
+from .penalty import IDENTIFIED, Penalty, identification
 
 # Called after each step with the parameters and the loss. True stops the descent.
 Observer = Callable[[Array, float], bool]
 
 _LEAST_DAMPING = 1e-15
 _LINEAR_DAMPING = 1e-4  # The loss is all but quadratic in the slopes and the intercept.
+_WELL_PREDICTED = 0.75  # The share of its promise that a step must keep.
 _STEPS_AN_UPDATE = 3
 _UPDATES_TO_SETTLE = 12  # From then on they shrink, so that the penalty cannot cycle.
 _STEADY = 0.05  # In the mean square change of the strengths' logarithms.
-_NEAR = 0.01
-_CREEP_STEPS = 12
-_TEN_DIGITS = (
-    1e-20  # A dispersion that is not worth creeping beyond, identified or not.
-)
-IDENTIFIED = 0.97
-_WELL_PREDICTED = 0.75  # The share of its promise that a step must keep.
+_NEAR = 0.01  # A last step's length, beside the parameters'.
+_CREEP_STEPS, _VALLEY_STEPS = 12, 200  # To halve the loss; if identified, the second.
+_TEN_DIGITS = 1e-20  # A dispersion that is not worth creeping beyond.
 
 
 class Stopping(NamedTuple):
@@ -37,7 +34,7 @@ class Stopping(NamedTuple):
 
     In a curved valley steps must be damped, and the parameters are loosely determined
     anyway, so `valley_tol` applies. A dispersion below `negligible` must keep halving,
-    unless the data identify the kernels, which are then followed to their minimum.
+    though identified kernels get far more steps for that.
     With `extrapolate`, a short and well predicted last step gets no pass to confirm it.
     """
 
@@ -53,12 +50,11 @@ class Descent:
     """Where a descent stands. `losses` has the loss after each step."""
 
     parameters: Array
-    local: Local
+    local: Quadratic
     penalty: Penalty
     damping: float = 1e-2  # Beside the mean curvature.
     losses: tuple[float, ...] = ()
     degrees_of_freedom: float = 0.0
-    n_evaluations: int = 1
     converged: bool = False
 
 
@@ -66,6 +62,33 @@ class _Step(NamedTuple):
     vector: Array
     promise: float  # The gain that the quadratic predicts.
     held_back: float  # The part of it that is owed to damping.
+
+    @property
+    def is_damped(self) -> bool:
+        return self.held_back > 0.1 * self.promise
+
+
+class _Control(NamedTuple):
+    """The damping of Nielsen (1999), and what the last step showed."""
+
+    damping: float
+    growth: float = 3.0
+    accuracy: float = 1.0  # The gain, over the promise.
+    promise: float = 0.0
+
+    @property
+    def is_needless(self) -> bool:
+        return self.accuracy > _WELL_PREDICTED and self.damping > _LEAST_DAMPING
+
+    def after(self, step: _Step, accuracy: float) -> "_Control":
+        if accuracy > 0:
+            change = max(1 - (2 * min(accuracy, 1) - 1) ** 3, 0.2)
+            damping = max(self.damping * change, _LEAST_DAMPING)
+            return _Control(damping, accuracy=accuracy, promise=step.promise)
+        # Below this, more damping would barely shorten the step that failed.
+        bites = 0.1 * self.damping * step.promise / (step.held_back + 1e-300)
+        damping = max(self.damping * self.growth, bites)
+        return _Control(damping, 2 * self.growth, -1.0, self.promise)
 
 
 def minimise(
@@ -77,8 +100,15 @@ def minimise(
     observe: Observer | None = None,
 ) -> Descent:
     state = Descent(start, objective.evaluate(start), penalty, damping)
-    if not (state.local.is_finite and len(start)):
-        return replace(state, converged=not len(start))
+    return resume(objective, state, stopping, observe)
+
+
+def resume(
+    objective: Objective, state: Descent, stopping: Stopping, observe: Observer | None
+) -> Descent:
+    """Go on with a descent of this objective. Its steps count toward `max_iter`."""
+    if not (state.local.is_finite and len(state.parameters)):
+        return replace(state, converged=not len(state.parameters))
     n_updates = 0
     while True:
         state, has_stopped = _descend(objective, state, stopping, observe)
@@ -112,7 +142,7 @@ def _adapt(objective: Objective, state: Descent, rate: float) -> tuple[Descent, 
 
 
 def _noise(objective: Objective, state: Descent) -> float:
-    used = state.penalty.optimism * state.degrees_of_freedom
+    used = state.penalty.rows_a_degree * state.degrees_of_freedom
     return state.local.noise(used, objective.n_effective)
 
 
@@ -120,35 +150,27 @@ def _descend(
     objective: Objective, state: Descent, stopping: Stopping, observe: Observer | None
 ) -> tuple[Descent, bool]:
     """Take a few steps under one prior, and say whether the descent must stop."""
-    last = len(state.losses) + _STEPS_AN_UPDATE
-    growth, accuracy, last_promise = 3.0, 1.0, 0.0
+    last, control = len(state.losses) + _STEPS_AN_UPDATE, _Control(state.damping)
     state = replace(state, converged=False)
     is_identified = cache(partial(_is_identified, objective, state))
     while len(state.losses) < last:
-        is_negligible = state.local.dispersion < stopping.negligible
-        is_idle = is_negligible and _is_creeping(state.losses)
-        is_idle = is_idle and (
-            state.local.dispersion < _TEN_DIGITS or not is_identified()
-        )
-        if state.local.dispersion <= objective.floor or is_idle:
+        # 1. Is there anything left to fit?
+        dispersion = state.local.dispersion
+        is_negligible = dispersion < stopping.negligible
+        is_idle = is_negligible and _is_creeping(state, is_identified)
+        if dispersion <= objective.floor or is_idle:
             return replace(state, converged=True), True
-        step = _step(objective, state)
-        is_damped = step.held_back > 0.1 * step.promise
-        tol = max(stopping.tol, stopping.valley_tol * is_damped)
-        enough = (tol * state.local.dispersion + objective.floor) / 2
+
+        # 2. Does a step promise enough?
+        step = _step(objective, state, control.damping)
+        tol = max(stopping.tol, stopping.valley_tol * step.is_damped)
+        enough = (tol * dispersion + objective.floor) / 2
         # A small step proves nothing if needless damping is what made it small.
-        is_needless = accuracy > _WELL_PREDICTED and state.damping > _LEAST_DAMPING
-        if step.promise <= enough and is_damped and is_needless:
-            state = replace(state, damping=state.damping / 30)
+        if step.promise <= enough and step.is_damped and control.is_needless:
+            control = control._replace(damping=control.damping / 30)
             continue
         has_steps = len(state.losses) < stopping.max_iter
-        # The next promise should shrink by as much as this one did.
-        is_last = np.square(step.promise) < enough * max(last_promise, step.promise)
-        is_reliable = abs(accuracy - 1) < 0.25 and not is_damped
-        # Along a symmetry, a step can be long though it promises little.
-        is_near = np.linalg.norm(step.vector) < _NEAR * np.linalg.norm(state.parameters)
-        is_short = is_near and step.promise < 0.005 * state.local.dispersion
-        if stopping.extrapolate and is_last and is_reliable and is_short and has_steps:
+        if has_steps and _is_last(step, state, control, stopping, enough):
             state = _moved(state, step.vector, state.local.shifted(step.vector))
             has_stopped = bool(observe and observe(state.parameters, state.local.loss))
             return replace(state, converged=True), has_stopped
@@ -157,57 +179,72 @@ def _descend(
         if not (has_steps and np.isfinite(step.promise)):
             return state, True
 
-        vector, n_bends = step.vector, 0
-        trial = objective.evaluate(state.parameters + vector)
-        accuracy = _gain(objective, state, vector, trial) / step.promise
-        if is_negligible and accuracy < _WELL_PREDICTED and is_identified():
-            vector, trial, n_bends = _bent(objective, state, step, trial)
-            accuracy = _gain(objective, state, vector, trial) / step.promise
-        state = replace(state, n_evaluations=state.n_evaluations + 1 + n_bends)
-        if not accuracy > 0:
-            # Below this, more damping would barely shorten the step that failed.
-            bites = 0.1 * state.damping * step.promise / (step.held_back + 1e-300)
-            state = replace(state, damping=max(state.damping * growth, bites))
-            growth, accuracy = 2 * growth, -1.0
-            continue
-        change = max(1 - (2 * min(accuracy, 1) - 1) ** 3, 0.2)
-        state = _moved(state, vector, trial)
-        noise = min(_noise(objective, state), state.penalty.noise)
-        state = replace(
-            state,
-            damping=max(state.damping * change, _LEAST_DAMPING),
-            penalty=state.penalty.with_noise(noise),
+        # 3. Try it.
+        vector = step.vector
+        ceiling = state.local.loss - _rise(objective, state, vector)
+        end = objective.evaluate(
+            state.parameters + vector, np.inf if is_negligible else ceiling
         )
-        growth, last_promise = 3.0, step.promise
-        if observe and observe(state.parameters, trial.loss):
-            return state, True
+        accuracy = _gain(objective, state, vector, end) / step.promise
+        if is_negligible and accuracy < _WELL_PREDICTED and is_identified():
+            vector, end = _bent(
+                objective, replace(state, damping=control.damping), step, end
+            )
+            accuracy = _gain(objective, state, vector, end) / step.promise
+        control = control.after(step, accuracy)
+
+        # 4. Keep it if the loss fell. The ridge then falls with the noise.
+        if accuracy > 0:
+            state = _moved(state, vector, end)
+            noise = min(_noise(objective, state), state.penalty.noise)
+            penalty = state.penalty.with_noise(noise)
+            state = replace(state, damping=control.damping, penalty=penalty)
+            if observe and observe(state.parameters, end.loss):
+                return state, True
     return state, False
 
 
+def _is_last(
+    step: _Step, state: Descent, control: _Control, stopping: Stopping, enough: float
+) -> bool:
+    """Whether the step may be taken unseen, since the next would promise too little."""
+    is_reliable = abs(control.accuracy - 1) < 0.25 and not step.is_damped
+    if not (stopping.extrapolate and is_reliable):
+        return False
+    # Along a symmetry, a step can be long though it promises little.
+    length = np.linalg.norm(step.vector) / np.linalg.norm(state.parameters)
+    # The next promise should shrink by as much as this one did.
+    shrinkage = step.promise / max(control.promise, step.promise, 1e-300)
+    is_short = length < _NEAR and step.promise < 0.005 * state.local.dispersion
+    return bool(is_short and shrinkage * step.promise < enough)
+
+
 def _bent(
-    objective: Objective, state: Descent, step: _Step, trial: Local
-) -> tuple[Array, Local, int]:
-    """A better step than the one that led to `trial`, its end, and the evaluations.
+    objective: Objective, state: Descent, step: _Step, trial: Quadratic
+) -> tuple[Array, Quadratic]:
+    """A better step than the one that led to `trial`, and its end.
 
     A straight step climbs the wall of a curved valley. Further steps on the same damped
     problem lead back to the floor, for as long as each is much shorter than the last.
     """
     vector = change = step.vector
-    wanted, count = _WELL_PREDICTED * step.promise, 0
+    wanted = _WELL_PREDICTED * step.promise
     while -np.inf < (gain := _gain(objective, state, vector, trial)) < wanted:
-        bend = _step(objective, _moved(state, vector, trial), vector)
+        bend = _step(objective, _moved(state, vector, trial), state.damping, vector)
         is_short = np.linalg.norm(bend.vector) < np.linalg.norm(change) / 2
         if not (is_short and gain + bend.promise > wanted):
             break
         vector, change = vector + bend.vector, bend.vector
-        trial, count = objective.evaluate(state.parameters + vector), count + 1
-    return vector, trial, count
+        trial = objective.evaluate(state.parameters + vector)
+    return vector, trial
 
 
-def _step(objective: Objective, state: Descent, taken: Array | float = 0.0) -> _Step:
+def _step(
+    objective: Objective, state: Descent, factor: float, taken: Array | float = 0.0
+) -> _Step:
     """The damping also counts against a part of the step that is `taken` already."""
     local, ridge = state.local, state.penalty.strengths / objective.n_effective
-    damping = state.damping * _damping_scales(state)
+    damping = factor * _damping_scales(state)
     gradient = local.gradient + ridge * state.parameters
     vector = -local.curvature.inverse(ridge + damping).solve(gradient + damping * taken)
     held_back = float(damping @ vector**2) / 2
@@ -220,28 +257,40 @@ def _damping_scales(state: Descent) -> Array:
     scales = state.local.curvature.diagonal().astype(float)
     for where in state.penalty.network.slices.values():
         scales[where] = scales[where].sum() / max(where.stop - where.start, 1)
-    scales = np.maximum(scales, 1e-3 * scales.mean() + 1e-30)
-    return scales * np.where(state.penalty.is_nonlinear, 1, _LINEAR_DAMPING)
+    scales = np.maximum(scales, 1e-3 * scales.sum() / len(scales) + 1e-30)
+    return scales * np.where(state.penalty.network.is_nonlinear, 1, _LINEAR_DAMPING)
 
 
-def _gain(objective: Objective, state: Descent, step: Array, trial: Local) -> float:
-    if not trial.is_finite:
+def _gain(objective: Objective, state: Descent, step: Array, end: Quadratic) -> float:
+    if not end.is_finite:
         return -np.inf
+    return state.local.loss - end.loss - _rise(objective, state, step)
+
+
+def _rise(objective: Objective, state: Descent, step: Array) -> float:
+    """Of the penalty."""
     ridge = state.penalty.strengths / objective.n_effective
-    rise = float((ridge * step) @ (state.parameters + step / 2))
-    return state.local.loss - trial.loss - rise
+    return float((ridge * step) @ (state.parameters + step / 2))
 
 
-def _moved(state: Descent, step: Array, local: Local) -> Descent:
+def _moved(state: Descent, step: Array, local: Quadratic) -> Descent:
     losses = (*state.losses, local.loss)
     return replace(
         state, parameters=state.parameters + step, local=local, losses=losses
     )
 
 
-def _is_creeping(losses: tuple[float, ...]) -> bool:
-    """As a loss does toward a minimum at infinity."""
-    return len(losses) > _CREEP_STEPS and losses[-1] > losses[-1 - _CREEP_STEPS] / 2
+def _is_creeping(state: Descent, is_identified: Callable[[], bool]) -> bool:
+    """Whether the loss has stopped halving, as it does toward a minimum at infinity."""
+
+    def has_stalled(n_steps: int) -> bool:
+        losses = state.losses
+        return len(losses) > n_steps and losses[-1] > losses[-1 - n_steps] / 2
+
+    if not has_stalled(_CREEP_STEPS):
+        return False
+    is_done = state.local.dispersion < _TEN_DIGITS or has_stalled(_VALLEY_STEPS)
+    return is_done or not is_identified()
 
 
 def _is_identified(objective: Objective, state: Descent) -> bool:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from math import isfinite
+from math import inf, isfinite
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -12,12 +12,12 @@ import numpy as np
 from .._data.rows import Block, add
 from .._data.threads import map_reduce
 from .._data.training import Training
-from .._model.batch import Batch, RawBatch
+from .._model.batch import Batch, Pass, RawBatch
 from .._model.frame import Frame
 from .._model.losses import Loss
 from .._model.network import Network
 from .._typing import Array
-from .curvature import Curvature, from_rows, weighted_jacobian
+from .curvature import ByParameters, Curvature, from_rows, weighted_jacobian
 from .products import ByProducts, is_matrix_free, linearised
 
 T = TypeVar("T")
@@ -66,9 +66,11 @@ class HeldRows(Source):
     def shares(self) -> Array:
         return np.concatenate([chunk.shares for chunk in self.chunks])
 
+    def map(self, function: Callable[[Batch], T]) -> list[T]:
+        return self.reduce(lambda chunk: ([function(chunk.batch)],))[0]
+
     def stack(self, function: Callable[[Batch], Array]) -> Array:
-        parts = map_reduce(lambda chunk: ([function(chunk.batch)],), self.chunks, add)
-        return np.concatenate(parts[0])
+        return np.concatenate(self.map(function))
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ def _on_block(
     )
 
 
-class Local(NamedTuple):
+class Quadratic(NamedTuple):
     """The mean loss near a point: its value, gradient and Gauss-Newton matrix."""
 
     loss: float
@@ -119,7 +121,12 @@ class Local(NamedTuple):
             return self.known_noise
         return self.dispersion / max(1 - degrees_of_freedom / n_rows, 0.02)
 
-    def shifted(self, step: Array) -> "Local":
+    def with_optimism(self, degrees_of_freedom: float, n_rows: float) -> float:
+        """The loss + noise · degrees of freedom / rows, as in Mallows' Cp."""
+        noise = self.noise(degrees_of_freedom, n_rows)
+        return self.loss + noise * degrees_of_freedom / n_rows
+
+    def shifted(self, step: Array) -> "Quadratic":
         """What this quadratic says of the point `step` away."""
         change = self.curvature.matvec(step)
         loss = max(self.loss + float(step @ (self.gradient + change / 2)), 0.0)
@@ -136,7 +143,8 @@ class Objective(Protocol):
     def floor(self) -> float:
         """A dispersion this small is rounding."""
 
-    def evaluate(self, parameters: Array) -> Local: ...
+    def evaluate(self, parameters: Array, ceiling: float = inf) -> Quadratic:
+        """A loss above the `ceiling` may be given as infinite."""
 
 
 def rounding_floor(dtype: Any) -> float:
@@ -160,29 +168,39 @@ class MeanLoss:
     def floor(self) -> float:
         return rounding_floor(self.source.dtype)
 
-    def evaluate(self, parameters: Array) -> Local:
+    def evaluate(self, parameters: Array, ceiling: float = inf) -> Quadratic:
         network, source = self.network.with_parameters(parameters), self.source
-        is_held = self.curvature is None and isinstance(source, HeldRows)
-        if is_held and is_matrix_free(network, source.n_rows):
-            totals = source.reduce(partial(_product_sums, network, source.loss))
-            curvature = ByProducts(network, totals[-1], source.n_effective)
-            return mean_local(source.loss, *totals[:-1], curvature)
-        if self.curvature is None:
-            n_lines = source.n_rows * network.n_outputs
-            sums = partial(_gauss_newton_sums, network, source.loss, n_lines)
+        loss, n_equations = source.loss, source.n_rows * network.n_outputs
+        if self.curvature is not None:
+            totals = source.reduce(
+                partial(_gradient_sums, network, loss), network.width
+            )
+            return mean_local(loss, *totals, self.curvature(parameters))
+        sums = partial(_gauss_newton_sums, network, loss, n_equations)
+        if not isinstance(source, HeldRows):
             width = network.width + network.n_outputs * len(parameters)
-            return mean_local(source.loss, *source.reduce(sums, width))
-        sums = partial(_gradient_sums, network, source.loss)
-        totals = source.reduce(sums, network.width)
-        return mean_local(source.loss, *totals, self.curvature(parameters))
+            return mean_local(loss, *source.reduce(sums, width))
+
+        # A step that fails is spared the Jacobian.
+        runs = source.map(network.forward)
+        raw = np.concatenate([run.raw for run in runs])
+        if source.shares @ loss.deviance(raw, source.y) > ceiling:
+            return Quadratic(inf, parameters, ByParameters(np.empty((0, 0))), inf)
+        pairs = list(zip(source.chunks, runs, strict=True))
+        if not is_matrix_free(network, source.n_rows):
+            return mean_local(loss, *map_reduce(lambda pair: sums(*pair), pairs, add))
+        *rest, parts = map_reduce(
+            lambda p: _product_sums(network, loss, *p), pairs, add
+        )
+        return mean_local(loss, *rest, ByProducts(network, parts, source.n_effective))
 
 
-def mean_local(loss: Loss, *sums: Any) -> Local:
+def mean_local(loss: Loss, *sums: Any) -> Quadratic:
     value, squares, fisher, gradient, curvature = sums
     if loss.has_dispersion:
         dispersion = max(squares / (fisher or 1e-300), loss.least_dispersion)
-        return Local(value, gradient, curvature, dispersion)
-    return Local(value, gradient, curvature, 2 * value, loss.known_dispersion)
+        return Quadratic(value, gradient, curvature, dispersion)
+    return Quadratic(value, gradient, curvature, 2 * value, loss.known_dispersion)
 
 
 def _loss_sums(
@@ -203,24 +221,31 @@ def _gradient_sums(network: Network, loss: Loss, chunk: Chunk) -> tuple[Any, ...
     return *sums, network.vjp(run, cotangent)
 
 
-def _product_sums(network: Network, loss: Loss, chunk: Chunk) -> tuple[Any, ...]:
-    run = network.forward(chunk.batch)
+def _product_sums(
+    network: Network, loss: Loss, chunk: Chunk, run: Pass
+) -> tuple[Any, ...]:
     sums, cotangent, fisher = _loss_sums(loss, run.raw, chunk)
     return *sums, network.vjp(run, cotangent), [linearised(network, run, fisher)]
 
 
 def _gauss_newton_sums(
-    network: Network, loss: Loss, n_lines: int, chunk: Chunk
+    network: Network,
+    loss: Loss,
+    n_equations: int,
+    chunk: Chunk,
+    run: Pass | None = None,
 ) -> tuple[Any, ...]:
-    run = network.forward(chunk.batch)
-    return gauss_newton_sums(loss, n_lines, chunk, run.raw, network.jacobian(run))
+    run = run or network.forward(chunk.batch)
+    return gauss_newton_sums(loss, n_equations, chunk, run.raw, network.jacobian(run))
 
 
 def gauss_newton_sums(
-    loss: Loss, n_lines: int, chunk: Chunk, raw: Array, jacobian: Array
+    loss: Loss, n_equations: int, chunk: Chunk, raw: Array, jacobian: Array
 ) -> tuple[Any, ...]:
-    """For `mean_local`. All the chunks together have `n_lines` raw predictions."""
+    """For `mean_local`. All the chunks together have `n_equations` raw predictions."""
     sums, cotangent, fisher = _loss_sums(loss, raw, chunk)
     lines = jacobian.reshape(cotangent.size, jacobian.shape[2])
     gradient = (cotangent.ravel().astype(lines.dtype) @ lines).astype(float)
-    return *sums, gradient, from_rows(weighted_jacobian(jacobian, fisher), n_lines)
+    if fisher.size > 1 and fisher.shape[1] == 1 and fisher.min() == fisher.max():
+        return *sums, gradient, from_rows(lines, n_equations) * float(fisher.max())
+    return *sums, gradient, from_rows(weighted_jacobian(jacobian, fisher), n_equations)

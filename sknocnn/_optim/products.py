@@ -10,9 +10,8 @@ from operator import add
 import numpy as np
 
 from .._data.threads import map_reduce
-from .._model.batch import Batch
-from .._model.network import Network, Pass
-from .._model.terms import TERMS
+from .._model.batch import Batch, Pass
+from .._model.network import Network
 from .._typing import Array
 from .curvature import ByParameters, Curvature, Inverse, weighted_jacobian
 from .structured import Structured, StructuredInverse
@@ -29,12 +28,12 @@ _VALUES_AT_ONCE = 4_000_000
 def is_matrix_free(network: Network, n_rows: int) -> bool:
     """Whether that is quicker than a dense solve, by parameters or by rows."""
     size, n_kernel_entries = len(network.parameters), network.slices["kernels"].stop
-    n_lines = n_rows * network.n_outputs
-    side = min(size, n_lines)
+    n_equations = n_rows * network.n_outputs
+    side = min(size, n_equations)
     core = network.n_kernels * _rank(network) + size - n_kernel_entries
     # A product reads every patch, while a dense matrix costs the same for any number.
-    quick = np.clip(100 * network.frame.layout.n_patches, QUICK_SIDE, DENSE_SIDE)
-    is_cheaper = 2 * core**2 * (n_lines + core) < side**2 * (n_lines + size)
+    quick = min(max(100 * network.frame.layout.n_patches, QUICK_SIDE), DENSE_SIDE)
+    is_cheaper = 2 * core**2 * (n_equations + core) < side**2 * (n_equations + size)
     return bool(side > quick and is_cheaper and n_kernel_entries > network.n_kernels)
 
 
@@ -96,8 +95,7 @@ class Linearised:
 def linearised(network: Network, run: Pass, fisher: Array) -> Linearised:
     outputs = np.eye(network.n_outputs)[:, None]
     slopes = np.stack([run.slope * network.hidden_vjp(run, o) for o in outputs])
-    terms = [TERMS[name] for name in network.free_terms]
-    features = [term.features(run.hidden, run.batch) for term in terms]
+    features = [run.features[name] for name in network.free_terms]
     return Linearised(run.batch, slopes, features, fisher)
 
 
@@ -183,7 +181,9 @@ def without_rows(curvature: Curvature, n_effective: float) -> Curvature:
         return curvature
     if len(curvature.network.parameters) <= DENSE_SIDE:
         return ByParameters(curvature.dense())
-    return replace(curvature.summary, n_lines=n_effective * curvature.network.n_outputs)
+    return replace(
+        curvature.summary, n_equations=n_effective * curvature.network.n_outputs
+    )
 
 
 def _added(

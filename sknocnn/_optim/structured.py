@@ -23,7 +23,7 @@ class Structured(Curvature):
     span: Array  # (size of a kernel, rank): orthonormal columns.
     core: Array  # Over each kernel's coordinates in the span, and then the weights.
     across: Array  # (n_kernels, n_kernels): along any direction outside the span.
-    n_lines: float  # The count of independent raw predictions behind it.
+    n_equations: float  # The count of independent raw predictions behind it.
 
     def split(self, vectors: Array) -> tuple[Array, Array]:
         """Lines of parameters, as kernels (m, n_kernels, size) and in the core."""
@@ -144,14 +144,14 @@ class StructuredInverse(Inverse):
         return self._outside(spare), inside, self._outside(beside)
 
     def _spare(self, used: float) -> float:
-        """The share s for which s = 1 − (degrees of freedom at s) / n_lines."""
+        """The share s for which s = 1 − (degrees of freedom at s) / n_equations."""
         size, rank = self.matrix.span.shape
         low, high = 1e-12, 1.0
         for _ in range(_BISECTIONS):
             middle = (low * high) ** 0.5
             values = middle * self._values
             count = (1 - rank / size) * np.sum(values / (values + self._by_direction))
-            is_high = middle > 1 - (count + used) / self.matrix.n_lines
+            is_high = middle > 1 - (count + used) / self.matrix.n_equations
             low, high = (low, middle) if is_high else (middle, high)
         return high
 

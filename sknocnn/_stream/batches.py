@@ -15,15 +15,15 @@ from .._data.sampling import draw_sample
 from .._data.survey import Survey, take_survey, varies
 from .._data.training import Training
 from .._data.wild import wild_cells
-from .._fit.arena import EXACT
 from .._fit.fit import Fit, fit_rows
-from .._fit.judge import with_optimism
+from .._fit.schedule import search_rows
 from .._fit.settings import Monitor, Settings
+from .._fit.trial import EXACT
 from .._inference.fitted import Model
 from .._inference.wild import ignored
 from .._model.batch import Batch
 from .._model.losses import Loss
-from .._optim.penalty import identification
+from .._optim.penalty import IDENTIFIED, identification
 from .replay import MOMENT_ROWS, labelled, replayed, with_moments
 from .sketch import Sketch, SketchedPast, sketched_past, take_sketch
 from .update import Arrival, past_from, quadratic_past, updated
@@ -32,7 +32,6 @@ _YOUNG_GROWTH, _OLD_GROWTH = 1.25, 4  # Of the rows, from one search to the next
 _SURPRISE = 1.25  # The rise in the loss that calls for a search.
 _CALM = 0.02  # The share of the loss that a step may move the past's predictions by.
 _DRIFT = 4  # Times what a batch of like rows would move them by.
-_IDENTIFIED = 0.9
 _MOST_KEPT = 10  # Times `_enough`, however many of the rows are repeats.
 _USUAL_ROWS = 200  # It takes so many to know a wild cell.
 _ROWS_FOR_WIDTH, _MOST_WIDENING = 10, 10
@@ -154,7 +153,7 @@ def _like_all_rows(
     rng: np.random.Generator,
 ) -> Block:
     """The batch's rows and synthetic ones; only synthetic, if `after` explains both."""
-    count = settings.search_rows
+    count = search_rows(settings)
     if _is_identified(after) and not _is_surprised(before, after, _loss(before)):
         return labelled(after, replayed(after, count, rng), rng)._replace(weight=None)
     weight = new.survey.weight * new.sample.shares
@@ -217,7 +216,7 @@ def _arrival(
     model: Model, rows: Training, settings: Settings, seed: int
 ) -> Arrival | None:
     """None if no row has weight. No value within the model's range is wild."""
-    layout, size = settings.layout, settings.search_rows
+    layout, size = settings.layout, search_rows(settings)
     if (survey := take_survey(rows, layout)) is None:
         return None
     settings.loss.check(survey.y_low.min(), survey.y_high.max())
@@ -246,13 +245,13 @@ def _loss(model: Model) -> float:
 def _cost(model: Model) -> float:
     """Its degrees of freedom count twice, as a search has picked the network."""
     degrees = 2 * model.degrees_of_freedom
-    return with_optimism(model.local, degrees, model.n_effective) * model.loss.unit
+    return model.local.with_optimism(degrees, model.n_effective) * model.loss.unit
 
 
 def _is_identified(model: Model) -> bool:
     inverse = model.local.curvature.inverse(model.penalty.strengths / model.n_effective)
     return bool(model.network.n_kernels) and (
-        identification(model.network, inverse.determined()) > _IDENTIFIED
+        identification(model.network, inverse.determined()) > IDENTIFIED
     )
 
 
@@ -283,7 +282,7 @@ def _n_varying(survey: Survey) -> int:
 
 
 def _enough(settings: Settings) -> int:
-    return 2 * settings.search_rows
+    return 2 * search_rows(settings)
 
 
 def _blank(settings: Settings) -> Block:

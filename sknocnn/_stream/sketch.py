@@ -19,7 +19,7 @@ from .._model.batch import Batch
 from .._model.losses import Loss
 from .._model.network import Network
 from .._optim.curvature import from_rows, weighted_jacobian
-from .._optim.objective import Chunk, Local, Source
+from .._optim.objective import Chunk, Quadratic, Source
 from .._typing import Array
 from .replay import expected, replayed
 
@@ -83,7 +83,7 @@ class SketchedPast:
     lines: Array  # The features of X.
     sketch: Sketch
 
-    def local(self, network: Network, loss: Loss, batch: Batch) -> Local:
+    def local(self, network: Network, loss: Loss, batch: Batch) -> Quadratic:
         """The past's loss at `network`. `batch` is X, in that network's frame."""
         run, count = network.forward(batch), len(self.X)
         jacobian, known = network.jacobian(run), None
@@ -222,7 +222,7 @@ def _held_constant(model: Model, X: Array) -> Array:
     return layout.from_cells(cells._replace(values=values))
 
 
-def with_loss(local: Local, loss: float) -> Local:
+def with_loss(local: Quadratic, loss: float) -> Quadratic:
     """The dispersion keeps its ratio to the loss."""
     ratio = local.dispersion / local.loss if local.loss > 1e-20 else 2
     return local._replace(loss=loss, dispersion=ratio * loss)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,21 +10,23 @@ from .._data.dependence import find_suspects
 from .._data.sample import Sample
 from .._data.survey import Survey
 from .._data.training import Training
-from .._fit.arena import NEGLIGIBLE, held_rows, observer
 from .._fit.conclusion import Fit
 from .._fit.effective_rows import counted
+from .._fit.held import Held
+from .._fit.schedule import tolerance
 from .._fit.settings import Monitor, Settings
+from .._fit.trial import NEGLIGIBLE
 from .._inference.fitted import Model, importance
-from .._inference.hessian import exact_curvature
+from .._inference.hessian import full_pass
 from .._model.batch import Batch
 from .._optim.curvature import from_rows
 from .._optim.gauss_newton import Stopping, minimise
-from .._optim.objective import Local, MeanLoss, PassingRows
+from .._optim.objective import MeanLoss, PassingRows, Quadratic
 from .._optim.penalty import make_penalty
 from .._typing import Array
 from .sketch import SketchedPast, with_loss
 
-Past = Callable[[Array], Local]  # Its mean loss, as a function of the parameters.
+Past = Callable[[Array], Quadratic]  # Its mean loss, as a function of the parameters.
 _LOOSE = 20
 
 
@@ -46,7 +47,7 @@ class Arrival(NamedTuple):
         sample, frame, loss = self.sample, model.network.frame, model.loss
         suspects = find_suspects(sample, frame.layout)
         if suspects is not None or not sample.is_simple:
-            rows = held_rows(sample, frame, loss, model.network.n_kernels, np.float64)
+            rows = Held(sample, frame, loss, model.network.n_kernels).whitened(float)
             curvature, ridge = model.local.curvature, model.penalty.strengths
             own = MeanLoss(model.network, rows).evaluate(model.network.parameters)
             past = is_new * model.survey.weight / self.survey.weight
@@ -66,7 +67,7 @@ def quadratic_past(model: Model) -> Past:
     # Any gradient left over would move the network along a symmetry.
     pull = -model.penalty.strengths / model.n_effective * origin
 
-    def past(parameters: Array) -> Local:
+    def past(parameters: Array) -> Quadratic:
         step = parameters - origin
         change = local.curvature.matvec(step)
         value = max(local.loss + float(step @ (pull + change / 2)), 0.0)
@@ -96,7 +97,7 @@ class _PastAndBatch:
     def floor(self) -> float:
         return 1e3 * self.batch.floor
 
-    def evaluate(self, parameters: Array) -> Local:
+    def evaluate(self, parameters: Array, ceiling: float = np.inf) -> Quadratic:
         local = self.blended(parameters, self.batch.evaluate(parameters))
         if not len(self.gauge):
             return local
@@ -107,7 +108,7 @@ class _PastAndBatch:
             curvature=local.curvature + from_rows(self.gauge),
         )
 
-    def blended(self, parameters: Array, batch: Local) -> Local:
+    def blended(self, parameters: Array, batch: Quadratic) -> Quadratic:
         if self.past is None:
             return batch
         past, old, new = self.past(parameters), 1 - self.share, self.share
@@ -157,11 +158,9 @@ def updated(
         penalty = make_penalty(network, alpha, 0)
     monitor.begin("all rows")
     size = len(network.parameters)
-    tolerance = partial(settings.tolerance, size, model.n_effective)
-    stopping = Stopping(
-        settings.max_iter, tolerance(), tolerance(_LOOSE), NEGLIGIBLE, True
-    )
-    observe = observer(monitor, network, model.loss)
+    tol, valley_tol = (tolerance(settings, c * size, n_effective) for c in (1, _LOOSE))
+    stopping = Stopping(settings.max_iter, tol, valley_tol, NEGLIGIBLE, True)
+    observe = monitor.observer(network, model.loss)
     descent = minimise(objective, network.parameters, penalty, stopping, 1e-6, observe)
     network, local = network.with_parameters(descent.parameters), descent.local
     if not local.is_finite:
@@ -169,13 +168,13 @@ def updated(
 
     hessian = None
     if settings.compute_hessian and model.hessian is not None:
-        exact, hessian = exact_curvature(network, source)
+        exact, hessian, _ = full_pass(network, source)
         local = objective.blended(descent.parameters, exact)
         hessian = model.hessian + share * (hessian - model.hessian)
     elif len(gauge):
         last = objective.batch.evaluate(descent.parameters)
         local = objective.blended(descent.parameters, last)
-    shares = network.shares(Batch(network.frame, new.sample.block.X))
+    shares = network.contributions(Batch(network.frame, new.sample.block.X))
     change = importance(shares, new.sample.shares) - model.importance
     inverse = local.curvature.inverse(penalty.strengths / model.n_effective)
     result = replace(

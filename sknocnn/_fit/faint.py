@@ -1,0 +1,90 @@
+"""All rows can show a term, or kernels, that the sample could not."""
+
+from dataclasses import replace
+
+from .._inference.score_test import Additions
+from .._init.resizing import random_kernels
+from .._model.terms import LINEAR, POSITIONS
+from .descents import descend
+from .effective_rows import is_near_count
+from .finish import finish, on_all_rows
+from .judge import beats
+from .lacking import N_PROBES, additions, lacking
+from .last_pass import Finished, in_one_pass, last_pass
+from .problem import Problem
+from .schedule import ROWS_A_PARAMETER
+from .search import Search
+from .trial import Trial
+
+_NULL_SHARE = 0.01  # Of all rows, to find the test's null distribution on.
+
+
+def finished(search: Search) -> tuple[Search, Finished]:
+    """The chosen model on all rows, with any addition that they bear out."""
+    problem, chosen = search.problem, search.chosen
+    search, offered = replace(search, winner=chosen), _offered(search, chosen)
+    if search.is_teacher and (chosen.is_identified or chosen.is_exact):
+        end = in_one_pass(problem, chosen, offered)
+        if end is not None and not _lacking(problem, end, offered):
+            return search, end
+    end = last_pass(problem, finish(problem, chosen, search.is_teacher), offered)
+    while not (end.trial.is_exact or problem.monitor.has_stopped):
+        best = end.trial
+        for name in _lacking(problem, end, offered):
+            search = search.including(best, richer := _with(name, search, best))
+            if beats(richer, best):
+                offered = _offered(search, richer)
+                end = last_pass(problem, richer, offered)
+                break
+        else:
+            break
+    return search, end
+
+
+def _offered(search: Search, trial: Trial) -> Additions:
+    problem, network, settings = search.problem, trial.network, search.problem.settings
+    # About the most that a term can explain, of y's variance, unseen by the sample.
+    n_weights = len(problem.survey.low) + network.width
+    is_slight = trial.noise * n_weights / len(problem.sample) < settings.tol
+    is_flexible = network.n_kernels and not trial.is_firm
+    adds_little = is_near_count(problem.sample.worth.n_effective, problem.n_effective)
+    if adds_little or trial.is_exact or (is_slight and is_flexible):
+        return Additions(())
+    probes = None
+    if settings.may_be_free and search.starts.n_kernels and not network.n_kernels:
+        probes = random_kernels(problem.frame, N_PROBES, problem.generator("probes"))
+    return additions(problem, network, probes)
+
+
+def _lacking(problem: Problem, end: Finished, offered: Additions) -> list[str]:
+    """By the scores of all rows, beside their null distribution on a few."""
+    if end.observed is None:
+        return []
+    trial = end.trial
+    size = ROWS_A_PARAMETER * len(trial.network.parameters)
+    size = max(size, int(_NULL_SHARE * problem.survey.n_rows))
+    data = problem.searched
+    if size > len(data.sample):
+        data = replace(data, sample=problem.sample.first(size))
+    # The ridge keeps its place beside the mean loss.
+    share = data.rows.n_effective / trial.n_effective
+    penalty = replace(
+        trial.penalty, noise=share * trial.penalty.noise, is_adaptive=False
+    )
+    few = descend(problem, data, trial.network, penalty, n_steps=0)
+    return lacking(problem, few, offered, end.observed)
+
+
+def _with(name: str, search: Search, best: Trial) -> Trial:
+    problem, network, settings = search.problem, best.network, search.problem.settings
+    family = next((set(f) for f in (POSITIONS, LINEAR) if name in f), {name})
+    terms = {*network.weights, *(family & settings.optional), *settings.required}
+    richer, start = network.with_terms(terms), best.start
+    if name == "kernels":
+        richer = start = search.starts.free(settings.first_terms, best.data.target)
+    penalty = problem.penalty(richer, best.local.dispersion)
+    if not network.is_plain and name != "kernels":
+        known = best.penalty
+        penalty = replace(penalty, level=known.level, precisions=known.precisions)
+    first = descend(problem, best.data, richer, penalty, n_steps=0, start=start)
+    return on_all_rows(problem, first)

@@ -1,0 +1,137 @@
+"""The last pass over all rows: the gradient, the Hessian and the scores together."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from .._inference.hessian import FullPass, full_pass, residual_effect
+from .._inference.score_test import Additions, Observed
+from .._optim.objective import MeanLoss, PassingRows, Quadratic
+from .._optim.products import DENSE_SIDE
+from .._typing import Array
+from .finish import eased, precision, to_minimum
+from .problem import Problem
+from .settings import DEFAULT_TOL
+from .trial import Trial
+
+# The last step's usual length, beside the parameters, up to which it ends within about
+# a tenth of a standard error. Kinks make the gradient rough.
+_LONGEST_STEP, _LONGEST_OVER_KINKS = 0.025, 0.005
+_SLIGHT_EFFECT = 0.003  # Of the Hessian's residual term, on its least eigenvalue.
+_DAMPING = 1e-8  # Holds a step still along a symmetry.
+
+
+class Finished(NamedTuple):
+    trial: Trial
+    local: Quadratic  # Of the true targets.
+    hessian: Array | None
+    observed: Observed | None  # The scores of the additions that were offered.
+
+
+def is_dense(trial: Trial) -> bool:
+    """Whether its Hessian is small enough to be formed."""
+    return trial.network.slices["kernels"].stop <= DENSE_SIDE
+
+
+def last_pass(problem: Problem, trial: Trial, offered: Additions) -> Finished:
+    """At the minimum on all rows, if the Hessian or any score is wanted."""
+    if not trial.local.is_finite:
+        raise ValueError(
+            "The loss overflows on these data. Rescale X and y, or use "
+            'architecture="auto".'
+        )
+    rows, seen = _true_rows(problem, trial), FullPass(trial.local, None, [])
+    if problem.settings.compute_hessian and is_dense(trial):
+        problem.monitor.begin("Hessian")
+        seen = full_pass(trial.network, rows, offered)
+    elif trial.is_firm and not trial.is_on_all_rows:  # Its curvature may be an old one.
+        own = MeanLoss(trial.network, trial.data.rows).evaluate(
+            trial.network.parameters
+        )
+        seen = seen._replace(local=trial.local._replace(curvature=own.curvature))
+    elif offered.names:
+        seen = seen._replace(scores=offered.of_rows(trial.network, rows))
+    return Finished(trial, seen.local, seen.hessian, _observed(problem, trial, seen))
+
+
+def in_one_pass(problem: Problem, trial: Trial, offered: Additions) -> Finished | None:
+    """A teacher takes a Newton step on the sample, and its last in the pass itself.
+
+    None if that would leave the kernels or the Hessian too far from their limits.
+    """
+    settings, first = problem.settings, trial.network
+    has_steps = problem.most_steps(settings.max_iter) > len(trial.descent.losses) + 2
+    if trial.data.sample.is_whole or not (has_steps and is_dense(trial)):
+        return None
+    trial, rows = eased(problem, trial), _true_rows(problem, trial)
+    sample = problem.sample_rows(rows.dtype)
+    longest = _LONGEST_OVER_KINKS if first.activation.has_jump else _LONGEST_STEP
+    if trial.is_exact:  # More rows would teach nothing: polish on a few.
+        trial, longest = (
+            to_minimum(problem, trial, trial.data.rows_in(np.float64)),
+            1e-12,
+        )
+    elif (
+        problem.sample.is_whole
+        or settings.tol < DEFAULT_TOL
+        or residual_effect(first, trial.local, trial.data.rows, rows.n_effective)
+        > _SLIGHT_EFFECT
+    ):
+        return None
+    else:
+        problem.monitor.begin("subsample")
+        local = MeanLoss(first, sample).evaluate(first.parameters)
+        trial, length = _stepped(problem, trial, local, sample.n_effective)
+        if length * np.sqrt(len(trial.data.sample) / sample.n_rows) > longest:
+            return None
+
+    problem.monitor.begin("all rows")
+    seen = full_pass(trial.network, rows, offered, with_residual=False)
+    problem.monitor.begin("Hessian")
+    found, length = _stepped(problem, trial, seen.local, rows.n_effective)
+    if not length <= 2 * longest:
+        return None
+    hessian = seen.hessian if settings.compute_hessian else None
+    if hessian is not None and not trial.is_exact:
+        # The sample tells how the step has changed it.
+        ends = (
+            MeanLoss(first, sample).evaluate(t.network.parameters)
+            for t in (trial, found)
+        )
+        before, after = (end.curvature.dense(first.slices["kernels"]) for end in ends)
+        hessian = hessian + (after - before)
+    found = replace(found, is_on_all_rows=True)
+    return Finished(found, found.local, hessian, _observed(problem, trial, seen))
+
+
+def _true_rows(problem: Problem, trial: Trial) -> PassingRows:
+    dtype = np.float64 if problem.sample.is_whole else precision(problem, trial)
+    return replace(problem.all_rows(dtype), loss=problem.loss.unsmoothed)
+
+
+def _observed(problem: Problem, trial: Trial, seen: FullPass) -> Observed | None:
+    pull = trial.penalty.strengths / problem.n_effective * trial.network.parameters
+    summary = seen.local.gradient + pull, problem.n_effective, seen.local.noise(0, 1)
+    return Observed(seen.scores, *summary) if seen.scores else None
+
+
+def _stepped(
+    problem: Problem, trial: Trial, local: Quadratic, n_effective: float
+) -> tuple[Trial, float]:
+    """At the minimum of `local`, which is of so many rows; and the step's length."""
+    if not local.is_finite:
+        return trial, np.inf
+    start, ridge = trial.network.parameters, trial.penalty.strengths / n_effective
+    shift = ridge + _DAMPING * local.curvature.diagonal().mean()
+    step = -local.curvature.inverse(shift).solve(local.gradient + ridge * start)
+    local = local.shifted(step)
+    losses = (*trial.descent.losses, local.loss)
+    descent = replace(
+        trial.descent, parameters=start + step, local=local, losses=losses
+    )
+    trial = replace(
+        trial.after(replace(descent, converged=True)), n_effective=n_effective
+    )
+    problem.monitor.step(local.loss, trial.network, problem.loss)
+    return trial, float(np.linalg.norm(step) / np.linalg.norm(start))
