@@ -1,6 +1,6 @@
 """How often the planted kernels come back, outside the paper's theorem.
 
-    python benchmarks/recovery.py [--seeds 24] [--jobs 2] [--default-only] [TEXT]
+    python benchmarks/recovery.py [--seeds 24] [--first-seed 0] [--default-only] [TEXT]
 
 TEXT keeps the rows whose name contains it. Success is a worst relative error under
 1e-6; with noise, within 1.1 times that of least squares started at the truth.
@@ -33,6 +33,7 @@ THREE = ("relu", "squared_relu", "tanh")
 SHAPE = {"k": 12, "r": 6, "t": 4}
 COLUMNS = {
     "default": {},
+    "plain, alpha=0": {"architecture": "plain", "alpha": 0},
     'init="random"': {"init": "random"},
     "paper's algorithm": {
         "solver": "gd",
@@ -69,6 +70,8 @@ def table():
         problem = partial(gaussian, n=int(share * 48), **SHAPE)
         for name in THREE:
             yield f"{share} rows a parameter, {name}", problem, [name]
+    problem = partial(gaussian, n=120, k=20, r=4, t=5)
+    yield "1.2 rows for each of 100, relu", problem, ["relu"]
     for kind in PATCHES:
         problem = partial(other_patches, n=5000, k=16, r=4, t=4, kind=kind)
         yield f"{kind} patches", problem, THREE
@@ -131,9 +134,14 @@ def main():
     parser.add_argument("text", nargs="?", default="")
     parser.add_argument("--seeds", type=int, default=24)
     parser.add_argument("--jobs", type=int, default=2)
-    parser.add_argument("--default-only", action="store_true", help="skip the others")
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument(
+        "--columns", type=int, default=len(COLUMNS), help="the first few"
+    )
+    parser.add_argument("--default-only", dest="columns", action="store_const", const=1)
     arguments = parser.parse_args()
-    columns = ["default"] if arguments.default_only else list(COLUMNS)
+    columns = list(COLUMNS)[: arguments.columns]
+    seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
     print(
         f"{'':40}{'runs':>5}", *(f"{name:>18}" for name in columns), "  default's time"
     )
@@ -144,7 +152,7 @@ def main():
                     delayed(trial)(
                         problem, activations[seed % len(activations)], seed, columns
                     )
-                    for seed in range(arguments.seeds)
+                    for seed in seeds
                 )
             )
             rates = (f"{rate:18.0%}" for rate in results[:, :-1].mean(axis=0))
