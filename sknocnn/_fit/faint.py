@@ -7,7 +7,7 @@ from .._init.resizing import random_kernels
 from .._model.terms import LINEAR, POSITIONS
 from .descents import descend
 from .effective_rows import is_near_count
-from .finish import finish, on_all_rows
+from .finish import eased, finish, on_all_rows, to_minimum
 from .judge import beats
 from .lacking import N_PROBES, additions, lacking
 from .last_pass import Finished, in_one_pass, last_pass
@@ -23,6 +23,8 @@ def finished(search: Search) -> tuple[Search, Finished]:
     """The chosen model on all rows, with any addition that they bear out."""
     problem, chosen = search.problem, search.chosen
     search, offered = replace(search, winner=chosen), _offered(search, chosen)
+    if chosen.is_exact:  # More rows would teach nothing: polish on a few.
+        chosen = to_minimum(problem, eased(problem, chosen), chosen.data.rows_in(float))
     if search.is_teacher and (chosen.is_identified or chosen.is_exact):
         end = in_one_pass(problem, chosen, offered)
         if end is not None and not _lacking(problem, end, offered):

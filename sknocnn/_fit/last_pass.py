@@ -10,7 +10,7 @@ from .._inference.score_test import Additions, Observed
 from .._optim.objective import MeanLoss, PassingRows, Quadratic
 from .._optim.products import DENSE_SIDE
 from .._typing import Array
-from .finish import eased, precision, to_minimum
+from .finish import eased, precision
 from .problem import Problem
 from .settings import DEFAULT_TOL
 from .trial import Trial
@@ -19,6 +19,7 @@ from .trial import Trial
 # a tenth of a standard error. Kinks make the gradient rough.
 _LONGEST_STEP, _LONGEST_OVER_KINKS = 0.025, 0.005
 _SLIGHT_EFFECT = 0.003  # Of the Hessian's residual term, on its least eigenvalue.
+_ROUNDING = 1e-12  # The step after an exact fit, if it is exact on all rows too.
 _DAMPING = 1e-8  # Holds a step still along a symmetry.
 
 
@@ -64,22 +65,19 @@ def in_one_pass(problem: Problem, trial: Trial, offered: Additions) -> Finished 
     has_steps = problem.most_steps(settings.max_iter) > len(trial.descent.losses) + 2
     if trial.data.sample.is_whole or not (has_steps and is_dense(trial)):
         return None
+    if trial.is_exact and not settings.compute_hessian:  # The gradient will do.
+        return None
     trial, rows = eased(problem, trial), _true_rows(problem, trial)
     sample = problem.sample_rows(rows.dtype)
     longest = _LONGEST_OVER_KINKS if first.activation.has_jump else _LONGEST_STEP
-    if trial.is_exact:  # More rows would teach nothing: polish on a few.
-        trial, longest = (
-            to_minimum(problem, trial, trial.data.rows_in(np.float64)),
-            1e-12,
-        )
-    elif (
-        problem.sample.is_whole
-        or settings.tol < DEFAULT_TOL
-        or residual_effect(first, trial.local, trial.data.rows, rows.n_effective)
-        > _SLIGHT_EFFECT
-    ):
+    if trial.is_exact:
+        longest = _ROUNDING
+    elif problem.sample.is_whole or settings.tol < DEFAULT_TOL:
         return None
     else:
+        effect = residual_effect(first, trial.local, trial.data.rows, rows.n_effective)
+        if effect > _SLIGHT_EFFECT:
+            return None
         problem.monitor.begin("subsample")
         local = MeanLoss(first, sample).evaluate(first.parameters)
         trial, length = _stepped(problem, trial, local, sample.n_effective)

@@ -42,7 +42,11 @@ def heat(search: Search, linear: list[Trial]) -> Search:
             # The same descent, further on. The finish would not stop earlier.
             trials, leader = [other for other in trials if other is not leader], trial
         leader = choose([leader, trial], settings)
-    if not leader.is_scarce:  # A later term may have won only by its further steps.
+    # A later term may have won only by its further steps. Dropping it is worth the cost
+    # where rows are many, or where the leader misses the linear model's margin.
+    is_lowest = all(leader.held_out_loss < model.held_out_loss for model in allowed)
+    is_near_miss = is_lowest and choose([leader, *allowed], settings) is not leader
+    if is_near_miss or not leader.is_scarce:
         trials += simplified(problem, leader)[1]
     return replace(search, trials=tuple(trials))
 
