@@ -78,6 +78,11 @@ def test_the_plain_start_needs_rows_and_the_right_units(prepared, n, offset, has
     assert [start.is_plain for start in starts] == [True] * has_plain + [False]
 
 
+def test_a_homogeneous_plain_start_is_tried_however_far_it_is_from_y(prepared):
+    X, y, _ = planted(300)
+    assert next(iter(Starts(prepared(regressor(3, 6, "relu"), X, y + 100), 3))).is_plain
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_kernels_start_where_a_rare_target_lies(seed):
     X = np.random.default_rng(seed).standard_normal((30_000, 2))

@@ -37,7 +37,7 @@ def counted_by_pilot(
     worth = by_ridge.sample.worth
     if not trials or worth.sharing < _SLIGHT:
         return by_ridge
-    # Kernels get the benefit of the caution, but are judged on the same clusters.
+    # Kernels get the benefit of the doubt, but are judged on the same clusters.
     sample = replace(by_ridge.sample, worth=Worth(worth.n_separate))
     data = replace(ridge.data, sample=sample)
     best = min(trials, key=lambda trial: trial.noise)

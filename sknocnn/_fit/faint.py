@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from .._inference.score_test import Additions
 from .._init.resizing import random_kernels
 from .._model.terms import LINEAR, POSITIONS
@@ -24,7 +26,9 @@ def finished(search: Search) -> tuple[Search, Finished]:
     problem, chosen = search.problem, search.chosen
     search, offered = replace(search, winner=chosen), _offered(search, chosen)
     if chosen.is_exact:  # More rows would teach nothing: polish on a few.
-        chosen = to_minimum(problem, eased(problem, chosen), chosen.data.rows_in(float))
+        chosen = to_minimum(
+            problem, eased(problem, chosen), chosen.data.rows_in(np.float64)
+        )
     if search.is_teacher and (chosen.is_identified or chosen.is_exact):
         end = in_one_pass(problem, chosen, offered)
         if end is not None and not _lacking(problem, end, offered):

@@ -15,8 +15,8 @@ from .trial import EXACT, NOISELESS, Trial
 
 
 def with_best_count(search: Search, linear_loss: float) -> Search:
-    """Take kernels away, until the noise has doubled. If none can go, add some until
-    two in a row fail to win."""
+    """Take kernels away, until the noise has doubled. Then add some, up to two more
+    than the best count."""
     problem, trials = search.problem, [search.chosen]
     if not search.chosen.network.n_kernels:
         return replace(search, starts=Starts(problem, 1))

@@ -34,15 +34,14 @@ class Starts:
         if not settings.may_be_free:
             yield self.plain(data)
             return
-        # The plain network is a long shot past the paper's t <= k, unless any unit of y
-        # suits it; with no more rows than parameters; or in the wrong units.
-        size, degree = settings.layout.patch_size, settings.activation.degree
-        has_rows = data.sample.counts.sum() > self.n_kernels * (
-            self.problem.frame.size - 1
-        )
-        if settings.may_be_plain and has_rows and (self.n_kernels <= size or degree):
+        # The plain network is a long shot with no more rows than parameters. Unless any
+        # unit of y suits it, it is also one past the paper's t <= k, or far from y.
+        size, takes_any_unit = self.problem.frame.size - 1, settings.activation.degree
+        has_rows = data.sample.counts.sum() > self.n_kernels * size
+        is_narrow = self.n_kernels <= settings.layout.patch_size
+        if settings.may_be_plain and has_rows and (takes_any_unit or is_narrow):
             plain = self.plain(data)
-            if data.mean_loss(plain) < _HOPELESS * data.null_loss:
+            if takes_any_unit or data.mean_loss(plain) < _HOPELESS * data.null_loss:
                 yield plain
         yield self.free(settings.first_terms, data.target)
 
