@@ -160,10 +160,9 @@ def coef_factors(model: Model) -> Array:
 def _reduced_hessian(model: Model) -> Array:
     """The Hessian in `coef_`, within the directions that change any patch's product."""
     assert model.hessian is not None
-    network, count = model.network, model.network.n_kernels
-    if not count:
+    if not model.hessian.size:  # No kernels, or no direction for them to have.
         return model.hessian
-    entries = reduced_entries(network)
+    entries = reduced_entries(model.network)
     hessian = model.hessian
     for _ in ("rows", "columns"):
         hessian = (
