@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from sklearn.utils import gen_batches
 
 from .._typing import Array
 from .copies import first_copies
@@ -92,7 +93,10 @@ def _features(X: Array, layout: Layout) -> Array:
     rng, kinds = np.random.default_rng(0), layout.kinds
     by_cell = rng.standard_normal((len(kinds), _N_PROJECTIONS))
     by_kind = rng.standard_normal((len(kinds), _N_POOLED))[kinds]
-    features = cells @ (np.hstack([by_cell, by_kind]) / spreads[:, None])
+    directions = np.hstack([by_cell, by_kind]) / spreads[:, None]
+    # In parts, so that float32 cells are never all copied to float64.
+    parts = gen_batches(len(cells), _ROWS_FOR_SCALES)
+    features = np.vstack([cells[part] @ directions for part in parts])
     features -= features[:_ROWS_FOR_SCALES].mean(axis=0)
     features /= features[:_ROWS_FOR_SCALES].std(axis=0) + 1e-300
     if layout.is_ragged:  # Bags with one mean are no copies, unless every step agrees.

@@ -18,8 +18,6 @@ from .schedule import ROWS_A_PARAMETER
 from .search import Search
 from .trial import Trial
 
-_NULL_SHARE = 0.01  # Of all rows, to find the test's null distribution on.
-
 
 def finished(search: Search) -> tuple[Search, Finished]:
     """The chosen model on all rows, with any addition that they bear out."""
@@ -68,7 +66,7 @@ def _lacking(problem: Problem, end: Finished, offered: Additions) -> list[str]:
         return []
     trial = end.trial
     size = ROWS_A_PARAMETER * len(trial.network.parameters)
-    size = max(size, int(_NULL_SHARE * problem.survey.n_rows))
+    size = max(size, problem.schedule.moments // 3)
     data = problem.searched
     if size > len(data.sample):
         data = replace(data, sample=problem.sample.first(size))
