@@ -19,6 +19,7 @@ from .settings import DEFAULT_TOL
 from .trial import NEGLIGIBLE, Trial
 
 _CLOSER = 20  # Times as near their minimum as `tol` says, for identified kernels.
+_DISTINCT = 0.5  # Kernels that overlap more have loose parameters, unless a teacher's.
 _CHEAP_VALUES = 4_000_000
 _SAME_CURVATURE = 0.03  # For so short a move, beside the parameters.
 _SINGLE_NOISE = 1e-5  # Single precision will do for any noise above it.
@@ -30,7 +31,7 @@ def finish(problem: Problem, trial: Trial, is_teacher: bool) -> Trial:
         problem.monitor.begin("subsample")
         trial = refitted(problem, trial, problem.compared)
     problem.monitor.begin("all rows")
-    trial = eased(problem, trial)
+    trial = replace(eased(problem, trial), is_teacher=is_teacher)
     if trial.data.sample.is_whole:
         trial = to_minimum(
             problem, trial, trial.data.rows_in(precision(problem, trial))
@@ -101,7 +102,8 @@ def _continued(
         tolerance(settings, len(earlier.parameters), rows.n_effective),
         0.0,
     )
-    if trial.identification <= IDENTIFIED or trial.is_imitation:
+    is_redundant = trial.distinctness < _DISTINCT and not trial.is_teacher
+    if trial.identification <= IDENTIFIED or is_redundant:
         # The parameters are loose, and predictions need only a share of the loss.
         valley_tol = max(settings.tol, valley_tolerance(trial, settings.tol))
         tol = valley_tol / 2

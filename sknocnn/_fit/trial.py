@@ -35,6 +35,7 @@ class Trial:
     start: Network  # What the initialisation gave.
     n_effective: float
     is_on_all_rows: bool = False  # And they are more than the sample.
+    is_teacher: bool = False
 
     @property
     def penalty(self) -> Penalty:
@@ -87,13 +88,15 @@ class Trial:
         return self.data.rows_a_parameter(self.network) < _SCARCE
 
     @cached_property
+    def distinctness(self) -> float:
+        """How much of a typical free kernel's share the others cannot make up for."""
+        if self.is_exact or not self.penalty.is_flexible:
+            return 1.0
+        return distinctness(self.network, self.data.target)
+
+    @property
     def is_imitation(self) -> bool:
-        """Whether the others can all but make up for a typical free kernel."""
-        if not self.penalty.is_flexible or (
-            self.is_identified and self.noise < NEGLIGIBLE
-        ):
-            return False
-        return distinctness(self.network, self.data.target) < _IMITATION
+        return self.distinctness < _IMITATION
 
     @property
     def is_firm(self) -> bool:

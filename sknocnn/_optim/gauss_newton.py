@@ -25,7 +25,7 @@ _STEPS_AN_UPDATE = 3
 _UPDATES_TO_SETTLE = 12  # From then on they shrink, so that the penalty cannot cycle.
 _STEADY = 0.05  # In the mean square change of the strengths' logarithms.
 _NEAR = 0.01  # A last step's length, beside the parameters'.
-_CREEP_STEPS, _VALLEY_STEPS = 12, 200  # To halve the loss; if identified, the second.
+_CREEP_STEPS, _VALLEY_STEPS = 12, 48  # To halve the loss; if identified, the second.
 _TEN_DIGITS = 1e-20  # A dispersion that is not worth creeping beyond.
 
 
