@@ -6,7 +6,7 @@ Safran and Shamir (2018) showed that descent on a relu network with as many orth
 kernels as features ends in a spurious minimum more and more often as it grows.
 
 To see what the start alone is worth, the first two curves hand it to SciPy's L-BFGS,
-which has no restarts and no repair. The third is the default fit, which has both.
+which never restarts. The third is the default fit, which does.
 """
 
 import matplotlib.pyplot as plt
