@@ -172,7 +172,7 @@ def test_only_sleeping_kernels_start_again(prepared):
     network = search.chosen.network.scaled(np.array([0.0, 1, 1, 1]))
     network = replace(network, kernels=network.kernels * [[0], [1], [1], [1]])
     trial = descend(problem, problem.searched, network, None, 0, search.chosen.start)
-    awake, _ = rivals.woken(search, trial, network.weights, trial.data)
+    awake = rivals.woken(search, trial, network.weights, trial.data).network
     assert_array_equal(awake.kernels[0], trial.start.kernels[0])
     assert (awake.kernels[1:] == network.kernels[1:]).all(axis=1).any()
 
@@ -183,7 +183,9 @@ def test_slopes_join_the_kernels_or_the_kernels_the_slopes(prepared, slope):
     y = np.abs(X[:, ::2]).sum(axis=1) + slope * X[:, 1]
     problem = prepared(regressor(kernel_size=2), X, y)
     search = first_search(problem)
-    start, _ = rivals._with_slopes(linear_models(problem), search, search.chosen)
+    start = rivals._with_slopes(
+        linear_models(problem, problem.compared), search, search.chosen
+    ).network
     assert start.weights["columns"].any() == bool(slope)
 
 

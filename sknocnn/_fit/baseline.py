@@ -7,6 +7,7 @@ import numpy as np
 from .._inference.ridge_path import ALPHAS, best_ridge
 from .._model.terms import LINEAR, TERMS
 from .descents import continued, descend
+from .held import Held
 from .problem import Problem
 from .trial import Trial
 
@@ -14,26 +15,27 @@ _ROWS_A_SLOPE = 2
 _STRIDE, _MOST_STRIDES = 3.0, 12
 
 
-def linear_models(problem: Problem) -> list[Trial]:
+def linear_models(problem: Problem, data: Held) -> list[Trial]:
     """A ridge on all columns, and one whose slopes are the same in every patch."""
-    settings, models = problem.settings, [first_ridge(problem)]
+    settings, models = problem.settings, [first_ridge(problem, data)]
     n_equations = models[0].n_effective * len(problem.loss.contrasts)
     # Whitened slopes need rows. With a fixed alpha there is nothing to choose.
     has_rows = n_equations >= _ROWS_A_SLOPE * problem.frame.size
     if has_rows and settings.alpha is None and set(LINEAR) <= settings.terms:
-        shared = _ridge(problem, "shared")
+        shared = _ridge(problem, data, "shared")
         models += [shared] if "shared" in shared.network.weights else []
     return models
 
 
-def first_ridge(problem: Problem) -> Trial:
+def first_ridge(problem: Problem, data: Held) -> Trial:
     """The first of `linear_models`; the constant, if the settings allow no slopes."""
     terms = problem.settings.terms
-    return _ridge(problem, next((n for n in LINEAR[::-1] if n in terms), "intercept"))
+    name = next((name for name in LINEAR[::-1] if name in terms), "intercept")
+    return _ridge(problem, data, name)
 
 
-def _ridge(problem: Problem, name: str) -> Trial:
-    settings, data, loss = problem.settings, problem.compared, problem.loss
+def _ridge(problem: Problem, data: Held, name: str) -> Trial:
+    settings, loss = problem.settings, problem.loss
     no_kernels = np.empty((0, problem.frame.size))
     constant = problem.network(no_kernels, settings.required & {"controls"})
     network = constant.with_terms([*constant.weights, name])

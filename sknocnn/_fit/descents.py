@@ -13,6 +13,7 @@ from .trial import NEGLIGIBLE, Trial
 
 SEARCH_STEPS, BRIEF_STEPS = 60, 12
 _AMPLE = 3  # Rows a parameter, past which a descent must come closer.
+_ON_A_PART = 3  # Times the tolerance: precision would be lost on the way to all rows.
 _VALLEY = 4  # Times the tolerance, where only predictions matter.
 
 
@@ -43,8 +44,7 @@ def continued(
 ) -> Trial:
     """After up to `n_steps` more."""
     data, network, settings = trial.data, trial.network, problem.settings
-    # Precision on a subsample would be lost on the way to all rows.
-    tol = max(settings.tol, DEFAULT_TOL * (1 if data.sample.is_whole else _AMPLE))
+    tol = max(settings.tol, DEFAULT_TOL * (1 if data.sample.is_whole else _ON_A_PART))
     valley_tol = valley_tolerance(trial, tol) * is_rough
     last = problem.most_steps(len(trial.descent.losses) + n_steps)
     stopping = Stopping(last, valley_tol / _VALLEY or tol, valley_tol, NEGLIGIBLE)

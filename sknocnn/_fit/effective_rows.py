@@ -32,7 +32,7 @@ def counted_by_pilot(
     sample = problem.sample if suspects is None else suspects.clustered(problem.sample)
     if sample.clusters is None:
         return problem
-    ridge = first_ridge(replace(problem, sample=sample))
+    ridge = first_ridge(problem, replace(problem.compared, sample=sample))
     by_ridge = _counted_by(ridge, problem, suspects)
     worth = by_ridge.sample.worth
     if not trials or worth.sharing < _SLIGHT:
@@ -58,7 +58,7 @@ def counted_again(search: Search, suspects: Suspects | None) -> Search:
         chosen = refitted(problem, chosen, problem.compared)
     problem = _counted_by(chosen, problem, suspects)
     if is_linear:
-        winner = choose(linear_models(problem), problem.settings)
+        winner = choose(linear_models(problem, problem.compared), problem.settings)
     else:
         winner = refitted(problem, chosen, problem.compared, BRIEF_STEPS, is_rough=True)
     return replace(search, problem=problem, winner=winner)

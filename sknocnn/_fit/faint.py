@@ -2,19 +2,16 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from .._inference.score_test import Additions
 from .._init.resizing import random_kernels
 from .._model.terms import LINEAR, POSITIONS
-from .descents import descend
+from .descents import BRIEF_STEPS, descend
 from .effective_rows import is_near_count
 from .finish import eased, finish, on_all_rows, to_minimum
 from .judge import beats
 from .lacking import N_PROBES, additions, lacking
-from .last_pass import Finished, in_one_pass, last_pass
+from .last_pass import Finished, in_few_passes, last_pass
 from .problem import Problem
-from .schedule import ROWS_A_PARAMETER
 from .search import Search
 from .trial import Trial
 
@@ -23,15 +20,13 @@ def finished(search: Search) -> tuple[Search, Finished]:
     """The chosen model on all rows, with any addition that they bear out."""
     problem, chosen = search.problem, search.chosen
     search, offered = replace(search, winner=chosen), _offered(search, chosen)
+    is_teacher, end = search.is_teacher, None
     if chosen.is_exact:  # More rows would teach nothing: polish on a few.
-        chosen = to_minimum(
-            problem, eased(problem, chosen), chosen.data.rows_in(np.float64)
-        )
-    if search.is_teacher and (chosen.is_identified or chosen.is_exact):
-        end = in_one_pass(problem, chosen, offered)
-        if end is not None and not _lacking(problem, end, offered):
-            return search, end
-    end = last_pass(problem, finish(problem, chosen, search.is_teacher), offered)
+        chosen = eased(problem, chosen)
+        chosen = to_minimum(problem, chosen, chosen.data.rows_in(float), is_teacher)
+    if is_teacher and (chosen.is_firm or chosen.is_exact):
+        end = in_few_passes(problem, chosen, offered)
+    end = end or last_pass(problem, finish(problem, chosen, is_teacher), offered)
     while not (end.trial.is_exact or problem.monitor.has_stopped):
         best = end.trial
         for name in _lacking(problem, end, offered):
@@ -64,12 +59,7 @@ def _lacking(problem: Problem, end: Finished, offered: Additions) -> list[str]:
     """By the scores of all rows, beside their null distribution on a few."""
     if end.observed is None:
         return []
-    trial = end.trial
-    size = ROWS_A_PARAMETER * len(trial.network.parameters)
-    size = max(size, problem.schedule.moments // 3)
-    data = problem.searched
-    if size > len(data.sample):
-        data = replace(data, sample=problem.sample.first(size))
+    trial, data = end.trial, problem.held_for(end.trial.network)
     # The ridge keeps its place beside the mean loss.
     share = data.rows.n_effective / trial.n_effective
     penalty = replace(
@@ -85,10 +75,14 @@ def _with(name: str, search: Search, best: Trial) -> Trial:
     terms = {*network.weights, *(family & settings.optional), *settings.required}
     richer, start = network.with_terms(terms), best.start
     if name == "kernels":
-        richer = start = search.starts.free(settings.first_terms, best.data.target)
+        richer = start = search.starts.free(
+            settings.first_terms, problem.compared.target
+        )
     penalty = problem.penalty(richer, best.local.dispersion)
     if not network.is_plain and name != "kernels":
         known = best.penalty
         penalty = replace(penalty, level=known.level, precisions=known.precisions)
-    first = descend(problem, best.data, richer, penalty, n_steps=0, start=start)
-    return on_all_rows(problem, first)
+    # Only freeing a plain network can take the kernels far.
+    n_steps = BRIEF_STEPS * (name == "free")
+    first = descend(problem, problem.compared, richer, penalty, n_steps, start)
+    return on_all_rows(problem, first, search.is_teacher)

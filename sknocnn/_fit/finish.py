@@ -1,5 +1,6 @@
 """From a minimum on a subsample to the minimum on all rows."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +20,6 @@ from .settings import DEFAULT_TOL
 from .trial import NEGLIGIBLE, Trial
 
 _CLOSER = 20  # Times as near their minimum as `tol` says, for identified kernels.
-_DISTINCT = 0.5  # Kernels that overlap more have loose parameters, unless a teacher's.
 _CHEAP_VALUES = 4_000_000
 _SAME_CURVATURE = 0.03  # For so short a move, beside the parameters.
 _SINGLE_NOISE = 1e-5  # Single precision will do for any noise above it.
@@ -31,43 +31,40 @@ def finish(problem: Problem, trial: Trial, is_teacher: bool) -> Trial:
         problem.monitor.begin("subsample")
         trial = refitted(problem, trial, problem.compared)
     problem.monitor.begin("all rows")
-    trial = replace(eased(problem, trial), is_teacher=is_teacher)
+    trial = eased(problem, trial)
     if trial.data.sample.is_whole:
-        trial = to_minimum(
-            problem, trial, trial.data.rows_in(precision(problem, trial))
-        )
+        rows = trial.data.rows_in(precision(problem, trial))
+        trial = to_minimum(problem, trial, rows, is_teacher)
     trial = trial if is_teacher else _past_saddles(problem, trial)
-    return trial if trial.data.sample.is_whole else on_all_rows(problem, trial)
+    if trial.data.sample.is_whole:
+        return trial
+    return on_all_rows(problem, trial, is_teacher)
 
 
-def on_all_rows(problem: Problem, trial: Trial) -> Trial:
-    return to_minimum(problem, trial, problem.all_rows(precision(problem, trial)))
+def on_all_rows(problem: Problem, trial: Trial, is_teacher: bool) -> Trial:
+    rows = problem.all_rows(precision(problem, trial))
+    return to_minimum(problem, trial, rows, is_teacher)
 
 
-def to_minimum(problem: Problem, trial: Trial, rows: Source) -> Trial:
+def to_minimum(problem: Problem, trial: Trial, rows: Source, is_teacher: bool) -> Trial:
     """Follow the gradient of the rows, with the trial's curvature if it will do."""
-    network, known = trial.network, trial.local.curvature
-    sampled, anchor = MeanLoss(network, trial.data.rows), network.parameters
-
-    def curvature(parameters: Array) -> Curvature:
-        distance = np.linalg.norm(parameters - anchor)
-        is_near = distance <= _SAME_CURVATURE * np.linalg.norm(anchor)
-        return known if is_near else sampled.evaluate(parameters).curvature
-
+    network, own = trial.network, MeanLoss(trial.network, rows)
     is_more = rows.n_rows > len(trial.data.sample)
-    if is_more or (trial.is_firm and trial.noise > NEGLIGIBLE):
-        cheap = MeanLoss(network, rows, curvature)
-        if not is_more or len(anchor) > DENSE_SIDE:
-            return _continued(problem, trial, cheap)
-        # Identified kernels need only a few steps, if the curvature is right.
-        n_steps = BRIEF_STEPS // 2 if trial.is_identified else BRIEF_STEPS
-        trial = _continued(problem, trial, cheap, n_steps)
-        if trial.descent.converged and not _is_held_back(trial):
-            return trial
-    # The sample has missed something, such as a rare feature; or steps are cheap.
-    found = _continued(problem, trial, own := MeanLoss(network, rows))
-    if is_more and found.is_firm and not trial.is_firm:  # All rows have identified it.
-        return _continued(problem, eased(problem, found), own)
+    if not (is_more or (trial.is_firm and trial.noise > NEGLIGIBLE)):
+        return _continued(problem, trial, own, is_teacher)
+    cheap = replace(own, curvature=_kept_curvature(trial))
+    if not is_more or len(network.parameters) > DENSE_SIDE:
+        return _continued(problem, trial, cheap, is_teacher)
+    # Identified kernels need only a few steps, if the curvature is right.
+    n_steps = BRIEF_STEPS // 2 if trial.is_identified else BRIEF_STEPS
+    trial = _continued(problem, trial, cheap, is_teacher, n_steps)
+    if trial.descent.converged and not _is_held_back(trial):
+        return trial
+
+    # The sample has missed something, such as a rare feature.
+    found = _continued(problem, trial, own, is_teacher)
+    if found.is_firm and not trial.is_firm:  # All rows have identified it.
+        return _continued(problem, eased(problem, found), own, is_teacher)
     return found
 
 
@@ -92,39 +89,62 @@ def precision(problem: Problem, trial: Trial) -> Any:
     return problem.compared.dtype if is_single else np.float64
 
 
+def _kept_curvature(trial: Trial) -> Callable[[Array], Curvature]:
+    """That of the trial's rows, formed anew only once the parameters have moved."""
+    anchor, known = trial.network.parameters, trial.local.curvature
+    sampled = MeanLoss(trial.network, trial.data.rows)
+
+    def curvature(parameters: Array) -> Curvature:
+        distance = np.linalg.norm(parameters - anchor)
+        is_near = distance <= _SAME_CURVATURE * np.linalg.norm(anchor)
+        return known if is_near else sampled.evaluate(parameters).curvature
+
+    return curvature
+
+
 def _continued(
-    problem: Problem, trial: Trial, objective: MeanLoss, n_steps: int | None = None
+    problem: Problem,
+    trial: Trial,
+    objective: MeanLoss,
+    is_teacher: bool,
+    n_steps: int | None = None,
 ) -> Trial:
     """To the user's `tol`."""
-    settings, earlier, rows = problem.settings, trial.descent, objective.source
-    is_more = rows.n_rows > len(trial.data.sample)
-    tol, valley_tol = (
-        tolerance(settings, len(earlier.parameters), rows.n_effective),
-        0.0,
-    )
-    is_redundant = trial.distinctness < _DISTINCT and not trial.is_teacher
-    if trial.identification <= IDENTIFIED or is_redundant:
-        # The parameters are loose, and predictions need only a share of the loss.
-        valley_tol = max(settings.tol, valley_tolerance(trial, settings.tol))
-        tol = valley_tol / 2
-    elif _is_cheap(problem, trial) or not (is_more and settings.activation.has_jump):
-        tol /= _CLOSER  # Over kinks that takes many steps, so they must be cheap.
-    left = settings.max_iter - len(earlier.losses)
+    earlier, rows = trial.descent, objective.source
+    left = problem.settings.max_iter - len(earlier.losses)
     n_steps = problem.most_steps(min(n_steps or left, left))
-    stopping = Stopping(n_steps, tol, valley_tol, NEGLIGIBLE, extrapolate=is_more)
+    is_more = rows.n_rows > len(trial.data.sample)
+    tolerances = _tolerances(problem, trial, rows, is_teacher)
+    stopping = Stopping(n_steps, *tolerances, NEGLIGIBLE, extrapolate=is_more)
     state = replace(earlier, losses=())
     if rows is not trial.data.rows:
         # Few rows make a rough loss, which called for damping that more rows will not.
         damping = min(earlier.damping, 1e-3 / 100**trial.identification)
-        state = replace(
-            state, local=objective.evaluate(state.parameters), damping=damping
-        )
+        local = objective.evaluate(state.parameters)
+        state = replace(state, local=local, damping=damping)
     observe = problem.monitor.observer(trial.network, problem.loss)
     descent = resume(objective, state, stopping, observe)
     # The loss after the last earlier step is restated on these rows.
     losses = (*(earlier.losses + descent.losses)[:-1], descent.local.loss)
     trial = trial.after(replace(descent, losses=losses))
     return replace(trial, n_effective=rows.n_effective, is_on_all_rows=is_more)
+
+
+def _tolerances(
+    problem: Problem, trial: Trial, rows: Source, is_teacher: bool
+) -> tuple[float, float]:
+    """A `Stopping`'s `tol` and `valley_tol`."""
+    settings = problem.settings
+    valley_tol = max(settings.tol, valley_tolerance(trial, settings.tol))
+    if trial.is_imitation or trial.identification <= IDENTIFIED:
+        # Predictions do not need the parameters, but only a share of the loss.
+        return valley_tol / 2, valley_tol
+    tol = tolerance(settings, len(trial.network.parameters), rows.n_effective)
+    # Over kinks, coming closer takes many steps, so they must be cheap.
+    is_dear = rows.n_rows > len(trial.data.sample) and not _is_cheap(problem, trial)
+    if not (is_dear and settings.activation.has_jump):
+        tol /= _CLOSER
+    return tol, valley_tol * (trial.penalty.is_flexible and not is_teacher)
 
 
 def _is_cheap(problem: Problem, trial: Trial) -> bool:

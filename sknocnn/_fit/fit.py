@@ -31,6 +31,7 @@ from .results import as_lines
 from .search import Search
 from .settings import Monitor, Settings
 from .starts import Starts, given_starts
+from .trial import NEGLIGIBLE
 
 _MOST_RESCALINGS = 12
 _FIRST_KERNELS = 6  # Under "auto".
@@ -133,16 +134,20 @@ def _completed(search: Search) -> Search:
     """Unless there is a teacher: restarts, a heat, and restarts of a new winner.
     Then the kernel count."""
     problem, count = search.problem, search.problem.settings.n_kernels
-    linear = [] if search.is_teacher and count else linear_models(problem)
-    linear_loss = min((model.held_out_loss for model in linear), default=0)
     if count == 0:
-        return search.including(*linear)
+        return search.including(*linear_models(problem, problem.compared))
+    linear = (
+        [] if search.is_teacher and count else linear_models(problem, problem.searched)
+    )
+    linear_loss = min((model.held_out_loss for model in linear), default=0)
     search = with_restarts(search, search.trials, linear_loss)
     if not search.is_teacher:
+        if problem.searched is not problem.compared:
+            linear = linear_models(problem, problem.compared)
         known = [trial.network.weights.keys() for trial in (*search.trials, *linear)]
         search = heat(search, linear)
         if search.chosen.network.weights.keys() not in known:
-            search = with_restarts(search, [search.chosen], linear_loss)
+            search = with_restarts(search, [search.chosen], linear_loss, NEGLIGIBLE)
     if count is None:
         return with_best_count(search, linear_loss)
     return replace(search, winner=without_spare_kernels(problem, search.chosen))

@@ -26,8 +26,11 @@ def additions(problem: Problem, network: Network, probes: Array | None) -> Addit
 def lacking(
     problem: Problem, trial: Trial, offered: Additions, observed: Observed | None = None
 ) -> list[str]:
-    """The additions that the residual leans on, most clearly first."""
+    """The additions that the residual leans on, most clearly first.
+
+    Any other would free a plain network too, so that alone comes before them.
+    """
     rng, rows = problem.generator("signs"), trial.data.rows
     chances = p_values(trial.network, offered, trial.inverse, rows, rng, observed)
     names = [name for name, chance in chances.items() if chance < _FALSE_ALARM]
-    return sorted(names, key=chances.__getitem__)
+    return sorted(names, key=lambda name: (name != "free", chances[name]))

@@ -56,19 +56,21 @@ def last_pass(problem: Problem, trial: Trial, offered: Additions) -> Finished:
     return Finished(trial, seen.local, seen.hessian, _observed(problem, trial, seen))
 
 
-def in_one_pass(problem: Problem, trial: Trial, offered: Additions) -> Finished | None:
+def in_few_passes(
+    problem: Problem, trial: Trial, offered: Additions
+) -> Finished | None:
     """A teacher takes a Newton step on the sample, and its last in the pass itself.
 
-    None if that would leave the kernels or the Hessian too far from their limits.
+    If that one would be long, a step along the gradient of all rows comes between.
+    None if the kernels or the Hessian would still end too far from their limits.
     """
     settings, first = problem.settings, trial.network
-    has_steps = problem.most_steps(settings.max_iter) > len(trial.descent.losses) + 2
+    has_steps = problem.most_steps(settings.max_iter) > len(trial.descent.losses) + 3
     if trial.data.sample.is_whole or not (has_steps and is_dense(trial)):
         return None
     if trial.is_exact and not settings.compute_hessian:  # The gradient will do.
         return None
     trial, rows = eased(problem, trial), _true_rows(problem, trial)
-    sample = problem.sample_rows(rows.dtype)
     longest = _LONGEST_OVER_KINKS if first.activation.has_jump else _LONGEST_STEP
     if trial.is_exact:
         longest = _ROUNDING
@@ -78,11 +80,7 @@ def in_one_pass(problem: Problem, trial: Trial, offered: Additions) -> Finished 
         effect = residual_effect(first, trial.local, trial.data.rows, rows.n_effective)
         if effect > _SLIGHT_EFFECT:
             return None
-        problem.monitor.begin("subsample")
-        local = MeanLoss(first, sample).evaluate(first.parameters)
-        trial, length = _stepped(problem, trial, local, sample.n_effective)
-        if length * np.sqrt(len(trial.data.sample) / sample.n_rows) > longest:
-            return None
+        trial = _brought_near(problem, trial, rows, longest)
 
     problem.monitor.begin("all rows")
     seen = full_pass(trial.network, rows, offered, with_residual=False)
@@ -93,6 +91,7 @@ def in_one_pass(problem: Problem, trial: Trial, offered: Additions) -> Finished 
     hessian = seen.hessian if settings.compute_hessian else None
     if hessian is not None and not trial.is_exact:
         # The sample tells how the step has changed it.
+        sample = problem.sample_rows(rows.dtype)
         ends = (
             MeanLoss(first, sample).evaluate(t.network.parameters)
             for t in (trial, found)
@@ -101,6 +100,26 @@ def in_one_pass(problem: Problem, trial: Trial, offered: Additions) -> Finished 
         hessian = hessian + (after - before)
     found = replace(found, is_on_all_rows=True)
     return Finished(found, found.local, hessian, _observed(problem, trial, seen))
+
+
+def _brought_near(
+    problem: Problem, trial: Trial, rows: PassingRows, longest: float
+) -> Trial:
+    """Within about the `longest` step of the minimum on all rows."""
+    problem.monitor.begin("subsample")
+    sample, network = (
+        problem.sample_rows(rows.dtype),
+        trial.network,
+    )
+    local = MeanLoss(network, sample).evaluate(network.parameters)
+    trial, length = _stepped(problem, trial, local, sample.n_effective)
+    # The distance from a sample's minimum goes with 1 / √(its rows).
+    if not length * np.sqrt(len(trial.data.sample) / sample.n_rows) > longest:
+        return trial
+    problem.monitor.begin("all rows")
+    cheap = MeanLoss(network, rows, lambda _: local.curvature)
+    end = cheap.evaluate(trial.network.parameters)
+    return _stepped(problem, trial, end, rows.n_effective)[0]
 
 
 def _true_rows(problem: Problem, trial: Trial) -> PassingRows:

@@ -10,7 +10,7 @@ from .._model.network import Network
 from .._model.terms import LINEAR, POOLINGS, POSITIONS
 from .._optim.penalty import make_penalty
 from ..activations import softened
-from .descents import descend
+from .descents import SEARCH_STEPS, descend
 from .judge import choose
 from .problem import Problem
 from .trial import CLOSE, Trial
@@ -69,7 +69,9 @@ def narrowed(
     return fit_outputs(problem.plain(kernels), target)
 
 
-def simplified(problem: Problem, best: Trial) -> tuple[Trial, list[Trial]]:
+def simplified(
+    problem: Problem, best: Trial, is_rough: bool = False
+) -> tuple[Trial, list[Trial]]:
     """Try without each optional term in turn, and then plain: the choice, and all
     trials. A simpler model is fitted only if it starts out about as good."""
     trials = [best]
@@ -81,7 +83,8 @@ def simplified(problem: Problem, best: Trial) -> tuple[Trial, list[Trial]]:
         start = narrowed(problem, best, like)
         if best.data.mean_loss(start) < best.noise + CLOSE:
             penalty = None if like.is_plain else best.penalty
-            trials.append(descend(problem, best.data, start, penalty, start=best.start))
+            descent = start, penalty, SEARCH_STEPS, best.start, is_rough
+            trials.append(descend(problem, best.data, *descent))
             best = choose([best, trials[-1]], problem.settings)
     return best, trials
 

@@ -11,9 +11,9 @@ from .descents import continued, descend, refitted
 from .judge import choose
 from .moves import simplified
 from .problem import Problem
-from .rivals import Entry, rivals, woken
+from .rivals import Change, Entry, rivals, woken
 from .search import Search
-from .trial import Trial
+from .trial import CLOSE, NEGLIGIBLE, Trial
 
 _ROUND, _MOST_ROUNDS = 6, 5  # A round is so many steps.
 _SETTLED = 0.02  # The share of the loss that a round must gain.
@@ -38,7 +38,7 @@ def heat(search: Search, linear: list[Trial]) -> Search:
             continue
         to_beat = min(trial.held_out_loss for trial in (leader, *allowed))
         trials.append(trial := _raced(problem, entry, leader, to_beat))
-        if entry[0] is leader.network and entry[1] is leader.penalty:
+        if entry.change is Change.STEPS:
             # The same descent, further on. The finish would not stop earlier.
             trials, leader = [other for other in trials if other is not leader], trial
         leader = choose([leader, trial], settings)
@@ -46,29 +46,39 @@ def heat(search: Search, linear: list[Trial]) -> Search:
     # where rows are many, or where the leader misses the linear model's margin.
     is_lowest = all(leader.held_out_loss < model.held_out_loss for model in allowed)
     is_near_miss = is_lowest and choose([leader, *allowed], settings) is not leader
-    if is_near_miss or not leader.is_scarce:
-        trials += simplified(problem, leader)[1]
+    # A leader that is nearly exact is simplified once it has been tested as a teacher.
+    if (is_near_miss or not leader.is_scarce) and leader.noise > CLOSE:
+        trials += simplified(problem, leader, is_rough=True)[1]
     return replace(search, trials=tuple(trials))
 
 
 def _on_more_rows(search: Search, trial: Trial) -> Trial:
+    """Steps cost less on the few rows, so a free network settles there first."""
     problem, data = search.problem, search.problem.compared
     if trial.network.is_plain:
         return refitted(problem, trial, data, _ROUND, is_rough=True)
-    entry = woken(search, trial, trial.network.weights, data)
-    return descend(problem, data, *entry, _ROUND, trial.start, is_rough=True)
+    if trial.has_fallen(_SETTLED, _ROUND):
+        trial = continued(problem, trial, is_rough=True)
+    network, penalty, _ = woken(search, trial, trial.network.weights, data)
+    return descend(problem, data, network, penalty, _ROUND, trial.start, is_rough=True)
 
 
 def _entered(problem: Problem, entry: Entry, leader: Trial) -> Trial:
     """After a first round. Weights on the leader's kernels show their worth in half of
     one, while new kernels need half as much again."""
-    network, penalty = entry
-    if network is leader.network:
+    network, penalty, change = entry
+    if change in (Change.STEPS, Change.PENALTY):
         return continued(problem, leader.under(penalty), _ROUND, is_rough=True)
     brief = partial(
-        descend, problem, leader.data, *entry, start=leader.start, is_rough=True
+        descend,
+        problem,
+        leader.data,
+        network,
+        penalty,
+        start=leader.start,
+        is_rough=True,
     )
-    if network.kernels is leader.network.kernels:
+    if change is Change.TERMS:
         return brief(n_steps=_ROUND // 2, damping=leader.descent.damping)
     return brief(n_steps=_ROUND + _ROUND // 2)
 
@@ -78,16 +88,17 @@ def _raced(problem: Problem, entry: Entry, leader: Trial, to_beat: float) -> Tri
     training loss is falling fast and has done no harm."""
     trial = _entered(problem, entry, leader)
     gain = leader.held_out_loss - trial.held_out_loss
-    if entry[0].kernels is not leader.network.kernels:
+    if entry.change is Change.KERNELS:
         gain = abs(gain)  # New kernels may still be behind.
-    elif entry[0] is not leader.network:  # So short a descent shows first in training.
+    elif entry.change is Change.TERMS:  # So short a descent shows first in training.
         gain = max(gain, (leader.noise - trial.noise) / 2 - _SETTLED * trial.noise)
     for _ in range(_MOST_ROUNDS):
-        loss, recent = trial.held_out_loss, trial.descent.losses[-_ROUND:]
-        used = trial.degrees_of_freedom / trial.n_effective
-        least = _SETTLED * min(1, _MANY_ROWS * used)
+        loss, used = trial.held_out_loss, trial.degrees_of_freedom / trial.n_effective
+        least = max(
+            _SETTLED * min(1, _MANY_ROWS * used), NEGLIGIBLE / (2 * loss + 1e-300)
+        )
         is_gaining = gain > least * loss and loss - 2 * gain < to_beat
-        is_falling = len(recent) > 1 and recent[-1] < (1 - 2 * least) * recent[0]
+        is_falling = trial.has_fallen(2 * least, _ROUND)
         is_hopeful = is_falling and gain > -least * loss and loss < 2 * to_beat
         if trial.descent.converged or not (is_gaining or is_hopeful):
             break

@@ -23,7 +23,7 @@ from .._optim.penalty import Penalty, make_penalty
 from .._typing import Array
 from .held import Held
 from .limits import for_rows
-from .schedule import Schedule, affordable_rows, plan
+from .schedule import ROWS_A_PARAMETER, Schedule, affordable_rows, plan
 from .settings import Monitor, Settings
 
 _GAP_ROWS = 600, 3000  # To learn the moments from, without gaps and with them.
@@ -84,12 +84,17 @@ class Problem(Drawn):
     @cached_property
     def searched(self) -> Held:
         """The part of it on which kernels are sought."""
-        part = self.sample.first(self.schedule.search)
-        return (
-            self.compared
-            if part is self.sample
-            else replace(self.compared, sample=part)
-        )
+        return self._part(self.schedule.search)
+
+    def held_for(self, network: Network) -> Held:
+        """The least part that shows the minima and the curvature of this network."""
+        size = ROWS_A_PARAMETER * len(network.parameters)
+        is_more = len(self.sample.first(size)) > len(self.searched.sample)
+        return self._part(size) if is_more else self.searched
+
+    def _part(self, size: int) -> Held:
+        part, whole = self.sample.first(size), self.compared
+        return whole if part is self.sample else replace(whole, sample=part)
 
     def all_rows(self, dtype: Any) -> PassingRows:
         if self.sample.is_whole:

@@ -11,7 +11,7 @@ from itertools import chain
 from .._init.resizing import agree, probe_kernels
 from .._model.network import Network
 from .._optim.penalty import IDENTIFIED
-from .descents import BRIEF_STEPS, continued, descend
+from .descents import BRIEF_STEPS, continued, descend, refitted
 from .lacking import N_PROBES, additions, lacking
 from .moves import annealed, simplified, through_wider
 from .problem import Problem
@@ -46,20 +46,35 @@ def from_starts(problem: Problem, starts: Starts, given: Sequence[Network]) -> S
 
 
 def with_restarts(
-    search: Search, trials: Sequence[Trial], linear_loss: float
+    search: Search, trials: Sequence[Trial], linear_loss: float, enough: float = 0.0
 ) -> Search:
-    """Restart the best plain one of `trials`, and then the best free one."""
+    """Restart the best plain one of `trials`, and then the best free one, unless its
+    noise is low `enough`."""
     problem = search.problem
     for is_plain in (True, False):
         alike = [trial for trial in trials if trial.network.is_plain == is_plain]
         best = min(alike, key=lambda trial: trial.noise, default=None)
         if best is None or search.is_teacher or not best.noise < 2 * linear_loss:
             continue
-        if _is_falling(best) or _is_determined(best):
-            # On scarce rows, the evidence rule would shrink a bad minimum out of sight.
-            best = best if _anneals(best) else continued(problem, best)
-            search = _tested(search, restarted(problem, best, linear_loss))
+        if not (best.is_finished or _is_falling(best) or _is_determined(best)):
+            continue
+        # On scarce rows, the evidence rule would shrink a bad minimum out of sight.
+        if not (best.is_finished or _anneals(best)):
+            best = continued(problem, best)
+        if best.noise > enough:
+            best = _restarted_on_few(problem, best, linear_loss)
+        search = _tested(search, best)
     return search
+
+
+def _restarted_on_few(problem: Problem, best: Trial, linear_loss: float) -> Trial:
+    few = problem.held_for(best.network)
+    if len(few.sample) >= len(best.data.sample) or not _is_determined(best):
+        return restarted(problem, best, linear_loss)
+    found = restarted(problem, first := refitted(problem, best, few), linear_loss)
+    if found is first:
+        return best
+    return min(best, refitted(problem, found, best.data), key=lambda t: t.noise)
 
 
 def restarted(problem: Problem, best: Trial, linear_loss: float) -> Trial:
@@ -105,8 +120,7 @@ def _anneals(trial: Trial) -> bool:
 
 def _is_falling(trial: Trial) -> bool:
     """Whether its loss is next to nothing, or has halved in the last few steps."""
-    recent = trial.descent.losses[-BRIEF_STEPS // 2 :]
-    has_halved = len(recent) > 1 and recent[-1] < recent[0] / 2
+    has_halved = trial.has_fallen(1 / 2, BRIEF_STEPS // 2)
     return trial.noise < CLOSE or (has_halved and trial.beats_a_constant)
 
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from enum import Enum, auto
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,7 +26,22 @@ _FAR = 30  # A precision of so many times the rows all but switches a term off.
 _PICK_COST = 4  # The degrees of freedom that a kernel uses, if it is the best of many.
 _FIRST_SHARE = 0.3  # Of the weights that would fit what a linear model leaves.
 
-Entry = tuple[Network, Penalty]
+
+class Change(Enum):
+    """How a rival differs from the leader."""
+
+    STEPS = auto()
+    PENALTY = auto()
+    TERMS = auto()
+    KERNELS = auto()
+
+
+class Entry(NamedTuple):
+    network: Network
+    penalty: Penalty
+    change: Change
+
+
 Rival = Callable[[Search, Trial], Entry | None]
 
 
@@ -45,7 +62,7 @@ def woken(search: Search, trial: Trial, terms: Iterable[str], data: Held) -> Ent
     they start again."""
     network, is_asleep = trial.network.with_terms(terms), trial.determination < _ASLEEP
     if not is_asleep.any():
-        return network, trial.penalty
+        return Entry(network, trial.penalty, Change.TERMS)
     kernels = np.where(is_asleep[:, None], trial.start.kernels, network.kernels)
     network = replace(network, kernels=kernels)
     network = fit_weights(network, working_target(data.rows, network))
@@ -72,8 +89,8 @@ def _of_peak_kernels(search: Search, leader: Trial) -> Entry | None:
     if not loss < leader.held_out_loss * spare**2 / 2:
         return None
     # Such kernels are short, and their weights large: the prior starts out to match.
-    _, penalty = _under_new_prior(search, leader, start, 2 * loss)
-    return start, penalty.matched(start.parameters)
+    entry = _under_new_prior(search, leader, start, 2 * loss)
+    return entry._replace(penalty=entry.penalty.matched(start.parameters))
 
 
 def _with_peak_kernels(search: Search, leader: Trial) -> Entry | None:
@@ -99,8 +116,10 @@ def _picked(search: Search, leader: Trial, n_kept: int) -> Network | None:
 def _with_more_steps(search: Search, leader: Trial) -> Entry:
     """Where classes all but separate, the evidence rule also shrinks too much."""
     if search.problem.loss.has_dispersion:
-        return leader.network, leader.penalty
-    return leader.network, replace(leader.penalty, caution=_EASED)
+        return Entry(leader.network, leader.penalty, Change.STEPS)
+    return Entry(
+        leader.network, replace(leader.penalty, caution=_EASED), Change.PENALTY
+    )
 
 
 def _with_positions(name: str, search: Search, leader: Trial) -> Entry | None:
@@ -112,10 +131,9 @@ def _with_positions(name: str, search: Search, leader: Trial) -> Entry | None:
     if name in held or not 0 < size <= _MOST_OPTIONAL_PARAMETERS:
         return None
     if name == "trend" and leader.determination.max() < _ASLEEP:
-        return woken(
-            search, leader, network.weights, data
-        )  # A plain sum had no use for any.
-    return network, leader.penalty
+        # A plain sum had no use for any.
+        return woken(search, leader, network.weights, data)
+    return Entry(network, leader.penalty, Change.TERMS)
 
 
 def _with_slopes(linear: list[Trial], search: Search, leader: Trial) -> Entry | None:
@@ -125,7 +143,8 @@ def _with_slopes(linear: list[Trial], search: Search, leader: Trial) -> Entry | 
         return None
     terms = {*leader.network.weights, *(settings.terms & set(LINEAR))}
     ridge = min(linear, key=lambda model: model.held_out_loss)
-    network, penalty, left = leader.network.with_terms(terms), leader.penalty, 1.0
+    entry = Entry(leader.network.with_terms(terms), leader.penalty, Change.TERMS)
+    left = 1.0
     # The digits of y that each explains.
     by_kernels, by_slopes = (
         np.log10(data.null_loss / (trial.held_out_loss + 1e-300) + 1e-300)
@@ -139,14 +158,15 @@ def _with_slopes(linear: list[Trial], search: Search, leader: Trial) -> Entry | 
         target = working_target(data.rows, ridge.network)
         fresh = search.starts.free(frozenset(terms), target).scaled(_FIRST_SHARE)
         network = replace(fresh, weights=fresh.weights | ridge.network.weights)
-        _, penalty = _under_new_prior(search, leader, network, ridge.penalty.noise)
-    if not penalty.is_adaptive:
-        return network, penalty
+        entry = _under_new_prior(search, leader, network, ridge.penalty.noise)
+    if not (penalty := entry.penalty).is_adaptive:
+        return entry
     # A term that found nothing alone starts out of the way, but may yet come in.
     precisions = dict.fromkeys(LINEAR, _FAR * len(data.sample))
     for model in linear:
         precisions |= {name: p / left for name, p in model.penalty.precisions.items()}
-    return network, replace(penalty, precisions=precisions | penalty.precisions)
+    precisions |= penalty.precisions
+    return entry._replace(penalty=replace(penalty, precisions=precisions))
 
 
 def _under_new_prior(
@@ -154,4 +174,6 @@ def _under_new_prior(
 ) -> Entry:
     """It is as cautious as the leader's."""
     penalty = search.problem.penalty(network, noise)
-    return network, replace(penalty, caution=leader.penalty.caution)
+    return Entry(
+        network, replace(penalty, caution=leader.penalty.caution), Change.KERNELS
+    )

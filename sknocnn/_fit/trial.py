@@ -35,7 +35,6 @@ class Trial:
     start: Network  # What the initialisation gave.
     n_effective: float
     is_on_all_rows: bool = False  # And they are more than the sample.
-    is_teacher: bool = False
 
     @property
     def penalty(self) -> Penalty:
@@ -131,8 +130,11 @@ class Trial:
     @property
     def is_forced(self) -> bool:
         """Whether its kernels use up so many rows that they could have fitted any y."""
-        nonlinear = self.determined[self.network.is_nonlinear].sum()
-        return bool(nonlinear > _FORCED * self._n_answers)
+        return self._nonlinear_degrees > _FORCED * self._n_answers
+
+    @property
+    def _nonlinear_degrees(self) -> float:
+        return float(self.determined[self.network.is_nonlinear].sum())
 
     @property
     def _n_answers(self) -> float:
@@ -143,8 +145,7 @@ class Trial:
     def held_out(self) -> HeldOut:
         """On the rows of `data`."""
         network, sample = self.network, self.data.sample
-        degrees = self.degrees_of_freedom
-        nonlinear = self.determined[self.network.is_nonlinear].sum()
+        degrees, nonlinear = self.degrees_of_freedom, self._nonlinear_degrees
         n_answers = self._n_answers
         is_forced = self.is_forced and not self.is_exact
         is_forced |= network.n_kernels > 0 and degrees > n_answers - 1
@@ -183,6 +184,11 @@ class Trial:
             return self.n_effective
         worth = measure_worth(self.network, self.inverse, self.data.rows, sample)
         return worth.scaled(sample.expansion).n_effective
+
+    def has_fallen(self, share: float, n_steps: int) -> bool:
+        """Whether the last few steps took this share off the loss."""
+        recent = self.descent.losses[-n_steps:]
+        return len(recent) > 1 and recent[-1] < (1 - share) * recent[0]
 
     def after(self, descent: Descent) -> "Trial":
         network = self.network.with_parameters(descent.parameters)

@@ -47,7 +47,8 @@ class Batch:
     def pooled(self) -> Array:
         """Each row's mean patch, whitened: (n_rows, frame.size − 1)."""
         patches = self.frame.layout.extract(self.X).values
-        means = patches.reshape(len(self), -1, patches.shape[1]).mean(axis=1)
+        means = np.einsum("nik->nk", patches.reshape(len(self), -1, patches.shape[1]))
+        means *= len(self) / len(patches)
         return (means - self.frame.centre) @ self.frame.basis
 
     @cached_property
@@ -63,7 +64,11 @@ class Batch:
         return self._standardised(*self.frame.controls)
 
     def _standardised(self, index: Array, centre: Array, factor: Array) -> Array:
-        return (self.linear_features.take(index, axis=1) - centre) * factor
+        values = self.linear_features
+        is_all = len(index) == values.shape[1]
+        values = (values if is_all else values.take(index, axis=1)) - centre
+        values *= factor
+        return values
 
 
 @dataclass(frozen=True)

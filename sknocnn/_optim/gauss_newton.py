@@ -33,9 +33,11 @@ class Stopping(NamedTuple):
     """A descent ends when less than `tol` times the dispersion is left to gain.
 
     In a curved valley steps must be damped, and the parameters are loosely determined
-    anyway, so `valley_tol` applies. A dispersion below `negligible` must keep halving,
-    though identified kernels get far more steps for that.
-    With `extrapolate`, a short and well predicted last step gets no pass to confirm it.
+    anyway, so `valley_tol` applies. A dispersion below `negligible` must keep halving.
+    Without a `valley_tol`, identified kernels get far more steps for that.
+
+    With `extrapolate`, the quadratic stands in for passes over the rows: the penalty
+    settles on it, and a short and well predicted last step is not confirmed.
     """
 
     max_iter: int
@@ -109,8 +111,10 @@ def resume(
     """Go on with a descent of this objective. Its steps count toward `max_iter`."""
     if not (state.local.is_finite and len(state.parameters)):
         return replace(state, converged=not len(state.parameters))
-    n_updates = 0
+    n_updates, rate = 0, 1.0
     while True:
+        if stopping.extrapolate:
+            state = _anticipated(objective, state, rate)
         state, has_stopped = _descend(objective, state, stopping, observe)
         if state.local.dispersion <= objective.floor:
             # Even with no step taken, the ridge must vanish with the noise.
@@ -122,6 +126,18 @@ def resume(
         state, is_steady = _adapt(objective, state, rate)
         if state.converged and is_steady:
             return state
+
+
+def _anticipated(objective: Objective, state: Descent, rate: float) -> Descent:
+    """With the penalty that would be steady at the minimum of the quadratic."""
+    for _ in range(_UPDATES_TO_SETTLE * state.penalty.is_adaptive):
+        step = _step(objective, state, state.damping).vector
+        ahead = _moved(state, step, state.local.shifted(step))
+        ahead, is_steady = _adapt(objective, replace(ahead, converged=True), rate)
+        if is_steady:
+            break
+        state = replace(state, penalty=ahead.penalty)
+    return state
 
 
 def _adapt(objective: Objective, state: Descent, rate: float) -> tuple[Descent, bool]:
@@ -152,12 +168,12 @@ def _descend(
     """Take a few steps under one prior, and say whether the descent must stop."""
     last, control = len(state.losses) + _STEPS_AN_UPDATE, _Control(state.damping)
     state = replace(state, converged=False)
-    is_identified = cache(partial(_is_identified, objective, state))
+    is_worth_following = cache(partial(_is_worth_following, objective, state, stopping))
     while len(state.losses) < last:
         # 1. Is there anything left to fit?
         dispersion = state.local.dispersion
         is_negligible = dispersion < stopping.negligible
-        is_idle = is_negligible and _is_creeping(state, is_identified)
+        is_idle = is_negligible and _is_creeping(state, is_worth_following)
         if dispersion <= objective.floor or is_idle:
             return replace(state, converged=True), True
 
@@ -186,7 +202,7 @@ def _descend(
             state.parameters + vector, np.inf if is_negligible else ceiling
         )
         accuracy = _gain(objective, state, vector, end) / step.promise
-        if is_negligible and accuracy < _WELL_PREDICTED and is_identified():
+        if is_negligible and accuracy < _WELL_PREDICTED and is_worth_following():
             vector, end = _bent(
                 objective, replace(state, damping=control.damping), step, end
             )
@@ -280,7 +296,7 @@ def _moved(state: Descent, step: Array, local: Quadratic) -> Descent:
     )
 
 
-def _is_creeping(state: Descent, is_identified: Callable[[], bool]) -> bool:
+def _is_creeping(state: Descent, is_worth_following: Callable[[], bool]) -> bool:
     """Whether the loss has stopped halving, as it does toward a minimum at infinity."""
 
     def has_stalled(n_steps: int) -> bool:
@@ -290,10 +306,15 @@ def _is_creeping(state: Descent, is_identified: Callable[[], bool]) -> bool:
     if not has_stalled(_CREEP_STEPS):
         return False
     is_done = state.local.dispersion < _TEN_DIGITS or has_stalled(_VALLEY_STEPS)
-    return is_done or not is_identified()
+    return is_done or not is_worth_following()
 
 
-def _is_identified(objective: Objective, state: Descent) -> bool:
+def _is_worth_following(
+    objective: Objective, state: Descent, stopping: Stopping
+) -> bool:
+    """A curved valley is, if the kernels are wanted and are identified."""
+    if stopping.valley_tol:
+        return False
     ridge = state.penalty.strengths / objective.n_effective
     determined = state.local.curvature.inverse(ridge).determined()
     return identification(state.penalty.network, determined) > IDENTIFIED

@@ -175,6 +175,8 @@ class MeanLoss:
             totals = source.reduce(
                 partial(_gradient_sums, network, loss), network.width
             )
+            if totals[0] > ceiling:
+                return _too_high(parameters)
             return mean_local(loss, *totals, self.curvature(parameters))
         sums = partial(_gauss_newton_sums, network, loss, n_equations)
         if not isinstance(source, HeldRows):
@@ -185,7 +187,7 @@ class MeanLoss:
         runs = source.map(network.forward)
         raw = np.concatenate([run.raw for run in runs])
         if source.shares @ loss.deviance(raw, source.y) > ceiling:
-            return Quadratic(inf, parameters, ByParameters(np.empty((0, 0))), inf)
+            return _too_high(parameters)
         pairs = list(zip(source.chunks, runs, strict=True))
         if not is_matrix_free(network, source.n_rows):
             return mean_local(loss, *map_reduce(lambda pair: sums(*pair), pairs, add))
@@ -193,6 +195,10 @@ class MeanLoss:
             lambda p: _product_sums(network, loss, *p), pairs, add
         )
         return mean_local(loss, *rest, ByProducts(network, parts, source.n_effective))
+
+
+def _too_high(parameters: Array) -> Quadratic:
+    return Quadratic(inf, parameters, ByParameters(np.empty((0, 0))), inf)
 
 
 def mean_local(loss: Loss, *sums: Any) -> Quadratic:

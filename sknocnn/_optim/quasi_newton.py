@@ -12,6 +12,7 @@ from .objective import MeanLoss
 _OUT_OF_STEPS = 1  # SciPy's status.
 # Progress past a saddle is slow at first, so one step's gain must be far below `tol`.
 _SLOWEST = 1e-7
+_PATIENCE = 5  # Steps for each parameter, which together must gain `tol`.
 
 
 def polished(
@@ -26,6 +27,8 @@ def polished(
     first_order = replace(objective, curvature=lambda _: state.local.curvature)
     unit = state.local.loss  # SciPy's tolerance is relative only for values above 1.
 
+    values: list[float] = []
+
     def penalised(parameters: Array) -> tuple[float, Array]:
         local = first_order.evaluate(parameters)
         value = local.loss + ridge @ parameters**2 / 2
@@ -34,7 +37,10 @@ def polished(
     def record(intermediate_result: optimize.OptimizeResult) -> None:
         parameters, value = intermediate_result.x, intermediate_result.fun
         losses.append(value * unit - ridge @ parameters**2 / 2)
-        if observe and observe(parameters, losses[-1]):
+        values.append(value)
+        recent = values[-_PATIENCE * len(parameters) :]
+        has_settled = len(recent) < len(values) and recent[0] - value < tol * value
+        if (observe and observe(parameters, losses[-1])) or has_settled:
             raise StopIteration
 
     options = {"maxiter": max_iter, "maxfun": np.inf, "ftol": _SLOWEST * tol, "gtol": 0}
