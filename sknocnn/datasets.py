@@ -84,7 +84,7 @@ def make_planted_cnn(
         return hidden @ np.ones((hidden.shape[1], 1))
 
     X = rng.standard_normal((n_samples, n_patches * kernel_size))
-    y = ArrayRows(unlabelled(X)).concatenate(label, 1)[:, 0]
+    y = ArrayRows(unlabelled(X)).concatenate(label, (1,))[:, 0]
     if noise:
         y += noise * y.std() * rng.standard_normal(n_samples)
     return X, y, coef

@@ -1,8 +1,8 @@
 """What a fitted model has learned, in your own names and units.
 
 Results are on the raw scale: that of y, of its logarithm for the Poisson and gamma
-losses, or of the classifier's `decision_function`. With more than two classes, each
-gains a last axis for the class.
+losses, or of the classifier's `decision_function`. With several targets or quantiles,
+or more than two classes, each gains a last axis for them.
 """
 
 from collections.abc import Callable
@@ -87,7 +87,7 @@ def patch_contributions(model: Any, X: Any) -> Bunch:
     rows, predictor = subject.estimator._query(subject.transform(X))
     attribution = subject.attribution
     layout, baseline = attribution.layout, attribution.baseline
-    output: Any = 0 if len(baseline) == 1 else slice(None)
+    output: Any = slice(None) if subject.has_output_axis else 0
     patches: Any
     if layout.is_ragged:
         by_bag = partial(_bag_parts, attribution, predictor.gaps)
@@ -96,9 +96,7 @@ def patch_contributions(model: Any, X: Any) -> Bunch:
     else:
         shape = layout.n_patches + layout.n_controls, len(baseline)
         by_row = partial(_row_parts, attribution, predictor.gaps)
-        both = rows.concatenate(by_row, shape[0] * shape[1], predictor.width)
-        # Unlike a reshape, a stack suits lazy rows of unknown number.
-        both = np.stack([both[:, i :: shape[1]] for i in range(shape[1])], axis=2)
+        both = rows.concatenate(by_row, shape, predictor.width)
         patches = both[:, : layout.n_patches, output]
         controls = both[:, layout.n_patches :]
     return Bunch(
@@ -184,7 +182,7 @@ def response_curve(
             map(alter, grid),
             1 - len(index) / n_rows,
         )
-    output: Any = 0 if response.effect.shape[1] == 1 else slice(None)
+    output: Any = slice(None) if subject.has_output_axis else 0
     arrays = {name: part[..., output] for name, part in response._asdict().items()}
     return _Curve(values=grid, **arrays, name=found.name, observed=observed)
 
@@ -193,7 +191,7 @@ def _row_parts(
     attribution: Attribution, gaps: Callable[[], GapFiller], X: Array
 ) -> Array:
     patches, controls = attribution.over_gaps(gaps, X)
-    return np.hstack([patches.reshape(len(X), -1), controls.reshape(len(X), -1)])
+    return np.hstack([patches.reshape(len(X), -1, patches.shape[1]), controls])
 
 
 def _bag_parts(

@@ -258,7 +258,7 @@ def test_any_chunking_gives_the_rows_of_memory(local, seed):
     block = gathered(Training(rows).strided(7, 2).then(negated).strided(1, 3))
     for got, expected in zip(block, (-X, y, weight), strict=False):
         assert_array_equal(got, expected[9::6])
-    lazy = query_rows(model, chunked(X)).concatenate(sums, 1)
+    lazy = query_rows(model, chunked(X)).concatenate(sums, (1,))
     assert_allclose(lazy.compute(), sums(X))
     assert pickle.loads(pickle.dumps(rows)).row_shape == X.shape[1:]
 
@@ -272,7 +272,7 @@ def test_masked_values_are_missing(local):
     assert_array_equal(block.X, X.astype(float).filled(np.nan))
     assert_array_equal(block.y, y.filled(np.nan))
     assert_array_equal(block.weight, np.full(6, 2.0))
-    assert_array_equal(query_rows(model, lazy).concatenate(np.asarray, 4), block.X)
+    assert_array_equal(query_rows(model, lazy).concatenate(np.asarray, (4,)), block.X)
 
 
 @pytest.mark.parametrize("lazy", [False, True])

@@ -76,7 +76,7 @@ def centred_loss(target, rng, n):
     else:
         count = y.max() + 1
         loss, y = LogLoss(n_classes=count), np.diag(1.0 + np.arange(count))[y]
-    loss = loss.null_fit(y, np.full(n, 1 / n), np.ptp(y))
+    loss = loss.null_fit(y, np.full(n, 1 / n), np.ptp(y, axis=0))
     return loss, loss.standardise(y)
 
 
@@ -118,7 +118,7 @@ def check_derivatives(network, X, loss, y, rng):
     gradient = finite_difference_gradient(
         lambda at: shares @ loss.deviance(predict(at), y), point
     )
-    fisher = shares[:, None, None] * loss.fisher(predict(point), y)
+    fisher = loss.fisher(predict(point), y).weighted(shares).dense()
     curvature = np.einsum("nap,naq->pq", jacobian, fisher @ jacobian)
 
     def rows(batch):
@@ -176,8 +176,7 @@ def test_second_derivatives_of_the_losses(target):
     expected = finite_difference_gradient(
         lambda shift: loss.gradient(raw + shift, y), 0 * raw[0]
     )
-    exact = loss.hessian(raw, y)
-    exact = loss.fisher(raw, y) if exact is None else exact
+    exact = (loss.hessian(raw, y) or loss.fisher(raw, y)).dense()
     assert_allclose(exact + 0 * raw[..., None], expected.swapaxes(0, 1), atol=1e-7)
 
 

@@ -100,6 +100,13 @@ def example(name):
             X[5, 3] = 1e6
         case "gaps":
             X[rng.random(X.shape) < 0.01] = np.nan
+        case "targets":
+            y = hidden.sum(axis=1) @ [[1, 2, 0], [30, -1, 1]] + noise[:, None]
+        case "counts":
+            y = 1.0 * rng.poisson(np.exp(hidden.sum(axis=1) / 2))
+            model = regressor(loss="poisson")
+        case "levels":
+            model = regressor(loss="quantile", quantile=[0.2, 0.8])
         case "poisson":
             y, model = 1.0 * rng.poisson(np.exp(y / 2)), regressor(loss=name)
         case "gamma":
@@ -136,6 +143,7 @@ def assert_same(found, expected, like, tolerance=2e-3):
     [
         *("plain", "weights", "single", "bytes", "positions", "peak", "sliding"),
         *("controls", "linear", "wild", "gaps", "poisson", "gamma", "huber"),
+        *("targets", "counts", "levels"),
         *("quantile", "erf", "softplus", "leaky_relu", "squared_relu", "sine"),
         *("paper", "two classes", "three classes", "series"),
     ],

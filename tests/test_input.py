@@ -97,7 +97,7 @@ def test_bags_are_cut_by_their_steps():
     assert min(steps) > 0
     assert sorted(steps)[-2] <= 2003
     assert_array_equal(join(*blocks).y, np.arange(6001))
-    counts = rows.concatenate(lambda X: np.array([[len(bag)] for bag in X]), 1, 100)
+    counts = rows.concatenate(lambda X: np.array([[len(bag)] for bag in X]), (1,), 100)
     assert_array_equal(counts[:, 0], lengths)
 
 

@@ -8,7 +8,8 @@ import sys
 import numpy as np
 import pytest
 from helpers import planted, regressor, teacher
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
+from scipy import linalg
 from sklearn import config_context
 
 from sknocnn import NonOverlappingCNNClassifier
@@ -17,6 +18,7 @@ from sknocnn._fit import finish, last_pass, limits
 from sknocnn._inference.least_eigenvalue import least_eigenvalue
 from sknocnn._model.batch import Batch
 from sknocnn._model.frame import identity_frame
+from sknocnn._model.losses import Fisher
 from sknocnn._model.network import blank_network
 from sknocnn._optim import products
 from sknocnn.activations import get_activation
@@ -45,12 +47,14 @@ def curvatures(terms, n_outputs=1, n=200, k=7, r=4, t=3):
     *runs, fresh = (
         network.forward(Batch(frame, X)) for X in rng.normal(size=(3, n // 2, r * k))
     )
-    roots = np.eye(n_outputs) + 0.2 * rng.normal(size=(2, n // 2, n_outputs, n_outputs))
-    fishers = roots.swapaxes(2, 3) @ roots / n
+    contrasts = linalg.helmert(n_outputs + 1)
+    weights = rng.uniform(1, 3, (n, n_outputs + 1)) / n
+    fishers = [Fisher(half, contrasts) for half in np.split(weights, 2)]
     parts = list(map(products.linearised, [network] * 2, runs, fishers))
-    jacobian = np.array([network.jacobian(run) for run in runs])
-    lines = (roots @ jacobian).reshape(n * n_outputs, -1) / n**0.5
-    own = np.vstack(jacobian), np.vstack(fishers)
+    jacobian = np.vstack([network.jacobian(run) for run in runs])
+    matrices = [np.diag(w) - np.outer(w, w) / w.sum() for w in weights]
+    own = jacobian, contrasts @ np.array(matrices) @ contrasts.T
+    lines = np.vstack(np.linalg.cholesky(own[1], upper=True) @ jacobian)
     return products.ByProducts(network, parts, n), lines, own, network.jacobian(fresh)
 
 
@@ -169,13 +173,13 @@ def test_matrix_free_classes_on_bags(matrix_free):
     assert large > max(dense - 0.05, 0.6)
 
 
-def test_slopes_past_their_limit_are_dropped_or_refused(monkeypatch):
+@pytest.mark.parametrize("linear", ["auto", True])
+def test_slopes_past_their_limit_are_refused(monkeypatch, linear):
     monkeypatch.setattr(limits, "MAX_SLOPES", 20)
     X = np.random.default_rng(0).standard_normal((200, 24))
-    by_patch = regressor(1, 6).fit(X, X[:, 0]).linear_coef_.reshape(4, 6)
-    assert_array_equal(by_patch, by_patch[[0] * 4])
-    with pytest.raises(ValueError, match="24 slopes on 200 rows"):
-        regressor(1, 6, linear=True).fit(X, X[:, 0])
+    with pytest.raises(ValueError, match=r"24 slopes, on 200 rows.*linear=False"):
+        regressor(1, 6, linear=linear).fit(X, X[:, 0])
+    assert regressor(1, 6, linear=False).fit(X, X[:, 0]).score(X, X[:, 0]) > 0.9
 
 
 CAPPED = """

@@ -60,7 +60,7 @@ def make_task(target, n, width, n_kernels=0):
         loss, y = LOSSES[target](), 1.0 * y[:, None]
     else:
         loss, y = LogLoss(n_classes=y.max() + 1), np.eye(y.max() + 1)[y]
-    loss = loss.null_fit(y, np.full(n, 1 / n), np.ptp(y))
+    loss = loss.null_fit(y, np.full(n, 1 / n), np.ptp(y, axis=0))
     network = blank_network(
         identity_frame(make_layout((width,), 2)),
         get_activation("tanh"),

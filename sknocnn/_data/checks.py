@@ -14,6 +14,17 @@ def require_finite(values: Array, name: str) -> None:
         )
 
 
+def require_columns(shape: tuple[int, ...], name: str, are_labels: bool) -> None:
+    """Only a regressor's y may have more than one."""
+    if name == "y" and not are_labels:
+        if len(shape) > 2 or 0 in shape[1:]:
+            raise ValueError(
+                f"y should have shape (rows,) or (rows, targets), not {shape}."
+            )
+    elif shape[1:] not in ((), (1,)):
+        raise ValueError(f"{name} should be a 1d array, but has shape {shape}.")
+
+
 def refuse_infinity(X: Array) -> None:
     if np.isinf(X).any():
         raise ValueError(

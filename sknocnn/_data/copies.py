@@ -18,12 +18,12 @@ _EXCESS = 5  # Times the close rows that chance would give, and as many at the l
 _MOST_PAIRS = 1000
 
 
-def first_copies(features: Array, cells: Array, y: Array) -> Array | None:
+def first_copies(features: Array, cells: Array, classes: Array) -> Array | None:
     """For each row, the first of its near copies, which may be itself.
 
     None if there are no more than chance gives.
     """
-    rows, rank = np.arange(len(y)), min(len(y) // _ROWS_A_RANK, _MOST_RANK)
+    rows, rank = np.arange(len(cells)), min(len(cells) // _ROWS_A_RANK, _MOST_RANK)
     probed = squared_distances(features, rows[:_N_PROBES])
     nearest = np.vstack([_nearest(squares, 2 * rank) for _, squares in probed])
     growth = np.median(np.log(nearest[:, -1] / nearest[:, rank - 1]))
@@ -42,8 +42,7 @@ def first_copies(features: Array, cells: Array, y: Array) -> Array | None:
         squares[np.arange(len(part)), part] = 0
         firsts[part] = (squares <= reach).argmax(axis=1)
     # A small, tight class is no set of copies: held out whole, it could not be learnt.
-    classes = y.argmax(axis=1)
-    pairs = firsts * y.shape[1] + classes
+    pairs = firsts * (classes.max() + 1) + classes
     is_class = 2 * np.bincount(pairs)[pairs] > np.bincount(classes)[classes]
     firsts[is_class] = rows[is_class]
     return firsts if _agree_throughout(cells, firsts) else None

@@ -8,6 +8,7 @@ the unoptimised graphs, in which they descend from the same tasks.
 import re
 import warnings
 from functools import partial
+from math import prod
 from typing import Any
 
 import dask
@@ -16,6 +17,7 @@ import numpy as np
 from dask.core import get_dependencies
 
 from .._typing import Array
+from .checks import require_columns
 from .convert import as_numbers, as_values, is_dask
 from .dask_rows import DaskRows
 from .rows import Block, unlabelled
@@ -65,7 +67,9 @@ def paired(
         if name not in vectors:
             columns.insert(index, [given[name]] * len(columns[0]))
     chunks = list(zip(*columns, strict=True))
-    return DaskRows(array, chunks, partial(_read, labels), known_sizes=sizes)
+    n_targets = prod(arrays["y"].shape[1:])
+    read = partial(_read, labels)
+    return DaskRows(array, chunks, read, known_sizes=sizes, n_targets=n_targets)
 
 
 def computed(vector: Any) -> Any:
@@ -90,8 +94,8 @@ def _array(data: Any, name: str, labels: bool = False) -> Any:
             convert(np.zeros(1, array.dtype))
     else:
         array = da.from_array(convert(data), chunks=-1)
-    if name != "X" and array.shape[1:] not in ((), (1,)):
-        raise ValueError(f"{name} should be a 1d array, but has shape {array.shape}.")
+    if name != "X":
+        require_columns(array.shape, name, labels)
     return array
 
 
@@ -149,7 +153,7 @@ def _aligned(vector: Any, name: str, X: Any) -> Any:
             f"{name} must hold one value for each of the {len(X)} rows of X, but has "
             f"shape {vector.shape}."
         )
-    return vector.rechunk({0: X.chunks[0]})
+    return vector.rechunk((X.chunks[0], *vector.shape[1:]))
 
 
 def _read_features(X: Any) -> Block:
@@ -169,7 +173,10 @@ def _read(labels: bool, X: Any, y: Any, weight: Any, groups: Any) -> Block:
         return _read_features(X)
     if weight is not None:
         weight = as_values(weight, "sample_weight").ravel()
-    return Block(as_numbers(X, "X"), as_values(y, "y", labels).ravel(), weight, groups)
+    y = as_values(y, "y", labels)
+    return Block(
+        as_numbers(X, "X"), y.ravel() if y.size == len(y) else y, weight, groups
+    )
 
 
 def _require_same_rows(X: Any, vector: Any, name: str) -> None:

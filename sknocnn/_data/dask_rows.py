@@ -38,10 +38,15 @@ class DaskRows(Rows):
     first: int = 0
     step: int = 1
     known_sizes: list[int] = field(default_factory=list)  # Shared by strided views.
+    n_targets: int = 1
 
     @property
     def row_shape(self) -> Shape:
         return self.X.shape[1:]
+
+    @property
+    def target_shape(self) -> tuple[int, ...]:
+        return (self.n_targets,) if self.n_targets > 1 else ()
 
     def reduce(
         self, function: Callable[[Block], T], combine: Any = add, width: int = 0
@@ -62,7 +67,7 @@ class DaskRows(Rows):
         return results[0]
 
     def concatenate(
-        self, function: Callable[[Array], Array], n_outputs: int, width: int = 0
+        self, function: Callable[[Array], Array], shape: tuple[int, ...], width: int = 0
     ) -> Any:
         X = self.X
         if self._is_strided:
@@ -70,10 +75,11 @@ class DaskRows(Rows):
         return X.map_blocks(
             _map_chunk,
             _Job(function, None, width),
-            n_outputs,
-            drop_axis=range(2, X.ndim),
-            chunks=(X.chunks[0], (n_outputs,)),
-            meta=np.empty((0, n_outputs)),
+            shape,
+            drop_axis=range(1, X.ndim),
+            new_axis=range(1, 1 + len(shape)),
+            chunks=(X.chunks[0], *shape),
+            meta=np.empty((0, *shape)),
         )
 
     def strided(self, first: int, step: int) -> "DaskRows":
@@ -124,9 +130,9 @@ def _merge(job: _Job, *parts: list[Any]) -> list[Any]:
     return results and [reduce(job.combine, results[1:], deepcopy(results[0]))]
 
 
-def _map_chunk(X: Array, job: _Job, n_outputs: int) -> Array:
+def _map_chunk(X: Array, job: _Job, shape: tuple[int, ...]) -> Array:
     if not len(X):
-        return np.empty((0, n_outputs))
+        return np.empty((0, *shape))
     with serial_blas():
         rows = ArrayRows(unlabelled(as_numbers(X, "X")), threaded=False)
-        return rows.concatenate(job.function, n_outputs, job.width)
+        return rows.concatenate(job.function, shape, job.width)

@@ -43,12 +43,14 @@ class Suspects:
 
         order = _in_order(sample, originals)
         if self.is_series and share_noise(neighbours(sample.positions, order)):
-            rows[order] = runs(y, errors, order)
+            rows[order] = runs(sample.classes, errors, order)
             return replace(sample, clusters=rows[originals])
         if not len(copies := np.flatnonzero(originals != rows)):
             return sample
         triples = np.array([copies, originals[copies], copies - 1])
-        near, far = _distances(y[triples])
+        # Each target has a unit of its own.
+        units = 1 if sample.has_labels else y.std(axis=0) + 1e-300
+        near, far = _distances((y / units)[triples])
         # A fit can follow true copies so closely that its errors tell nothing.
         if self.are_interpolated or near.sum() < _SAME_Y * far.sum():
             return replace(sample, clusters=originals, are_copies=True)
@@ -67,9 +69,10 @@ def find_suspects(sample: Sample, layout: Layout) -> Suspects | None:
     untied: Any = ~sample.is_tied if sample.is_tied.any() else slice(None)
     ends = None
     if len(y[untied]) >= _LEAST_ROWS:
-        rows = features[untied, :_N_PROJECTIONS], cells[untied], y[untied]
-        ends = nearest_ends(*rows)
-        if (found := first_copies(*rows) if ends is None else ends) is not None:
+        rows = features[untied, :_N_PROJECTIONS], cells[untied]
+        ends = nearest_ends(*rows, y[untied], classes := sample.classes[untied])
+        found = first_copies(*rows, classes) if ends is None else ends
+        if found is not None:
             originals[untied] = originals[untied][found]
 
     order = _in_order(sample, originals)

@@ -31,6 +31,10 @@ class DeviceRows(Rows):
     def row_shape(self) -> Shape:
         return self.data.X.shape[1:]
 
+    @property
+    def target_shape(self) -> tuple[int, ...]:
+        return self.data.y.shape[1:]
+
     def reduce(
         self, function: Callable[[Block], T], combine: Any = add, width: int = 0
     ) -> T:
@@ -39,11 +43,11 @@ class DeviceRows(Rows):
         return reduce(combine, (to_host(function(block)) for block in blocks))
 
     def concatenate(
-        self, function: Callable[[Array], Array], n_outputs: int, width: int = 0
+        self, function: Callable[[Array], Array], shape: tuple[int, ...], width: int = 0
     ) -> Any:
         """As an array of the user's own library."""
         X = self.data.X
-        result: Any = np.empty((len(X), n_outputs), like=X)
+        result: Any = np.empty((len(X), *shape), like=X)
         for cut in self._cuts(width):
             result[cut] = function(X[cut])
         return result.native

@@ -15,16 +15,18 @@ _CLASS_DISTANCE = 20
 _GRID = 840  # Every whole number up to 8 divides it.
 
 
-def nearest_ends(features: Array, cells: Array, y: Array) -> Array | None:
+def nearest_ends(
+    features: Array, cells: Array, y: Array, classes: Array
+) -> Array | None:
     """For each row, the nearest of its class that lies between no two others.
 
     None if the rows do not look made.
     """
     rows = ends = np.arange(len(y))
-    y = np.sign(y) if y.shape[1] > 1 else y  # Without the class weights.
     # y is interpolated too. Other classes are moved out of the way.
-    gain = _CLASS_DISTANCE if y.shape[1] > 1 else 1
-    points = np.hstack([features, gain * (y - y.mean(axis=0)) / (np.ptp(y) or 1)])
+    y, gain = (np.sign(y), _CLASS_DISTANCE) if classes.any() else (y, 1)
+    y = gain * (y - y.mean(axis=0)) / (np.ptp(y, axis=0) + 1e-300)
+    points = np.hstack([features, y])
     if (
         _lie_between(points, cells, rows[:_N_PROBES], _N_NEAREST[0]).sum()
         < _LEAST_SIGNS
@@ -34,7 +36,7 @@ def nearest_ends(features: Array, cells: Array, y: Array) -> Array | None:
         return None
     for count in _N_NEAREST:
         ends = ends[~_lie_between(points[ends], cells[ends], rows[: len(ends)], count)]
-    classes, found = y.argmax(axis=1), rows.copy()
+    found = rows.copy()
     for part, squares in squared_distances(features, np.setdiff1d(rows, ends)):
         is_own = classes[ends] == classes[part, None]
         found[part] = ends[np.where(is_own, squares[:, ends], np.inf).argmin(axis=1)]

@@ -72,6 +72,11 @@ class Rows(ABC):
     def row_shape(self) -> Shape:
         """`X.shape[1:]`; for bags, (None, n_channels)."""
 
+    @property
+    @abstractmethod
+    def target_shape(self) -> tuple[int, ...]:
+        """`y.shape[1:]`."""
+
     @abstractmethod
     def reduce(
         self, function: Callable[[Block], T], combine: Any = add, width: int = 0
@@ -80,9 +85,9 @@ class Rows(ABC):
 
     @abstractmethod
     def concatenate(
-        self, function: Callable[[Array], Array], n_outputs: int, width: int = 0
+        self, function: Callable[[Array], Array], shape: tuple[int, ...], width: int = 0
     ) -> Any:
-        """Stack `function(X)`, shaped (n_rows, n_outputs), over all blocks."""
+        """Stack `function(X)`, shaped (n_rows, *shape), over all blocks."""
 
     @abstractmethod
     def strided(self, first: int, step: int) -> "Rows":
@@ -104,6 +109,10 @@ class ArrayRows(Rows):
         X = self.data.X
         return (None, X[0].shape[1]) if X.dtype == object else X.shape[1:]
 
+    @property
+    def target_shape(self) -> tuple[int, ...]:
+        return self.data.y.shape[1:]
+
     def reduce(
         self, function: Callable[[Block], T], combine: Any = add, width: int = 0
     ) -> T:
@@ -118,12 +127,12 @@ class ArrayRows(Rows):
         return self._run(run, cuts, combine)
 
     def concatenate(
-        self, function: Callable[[Array], Array], n_outputs: int, width: int = 0
+        self, function: Callable[[Array], Array], shape: tuple[int, ...], width: int = 0
     ) -> Array:
         X, cuts = self.data.X, self._cuts(width)
         if len(cuts) == 1:
             return function(X)
-        result = np.empty((len(X), n_outputs))
+        result = np.empty((len(X), *shape))
 
         def run(group: list[slice]) -> None:
             for cut in group:

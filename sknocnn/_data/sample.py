@@ -45,6 +45,7 @@ class Sample:
     most_worth: float  # What no estimate of `n_separate` may pass.
     n_distinct: float  # In all of X.
     is_whole: bool  # Whether these are all the rows.
+    has_labels: bool = False  # Whether the columns of y are classes, and not targets.
     is_made: Array | None = None  # Whether a row was interpolated between two others.
     are_copies: bool = False  # Whether a cluster holds just one observation.
 
@@ -66,6 +67,7 @@ class Sample:
             self.most_worth * factor,
             self.n_distinct,
             is_whole=False,
+            has_labels=self.has_labels,
             is_made=None if self.is_made is None else self.is_made[part],
             are_copies=self.are_copies,
         )
@@ -109,8 +111,13 @@ class Sample:
             return self.capped_shares
         return self._with_class_totals(self.capped_shares * (1e-12 + ~self.is_made))
 
+    @cached_property
+    def classes(self) -> Array:
+        """Rows with numbers for targets are all of one."""
+        return self.block.y.argmax(axis=1) * self.has_labels
+
     def _with_class_totals(self, shares: Array) -> Array:
-        classes = self.block.y.argmax(axis=1)
+        classes = self.classes
         wanted, found = (np.bincount(classes, s) for s in (self.shares, shares))
         return shares * wanted[classes] / found[classes]
 

@@ -69,6 +69,7 @@ def draw_sample(
     size: float,
     seed: int,
     may_be_rates: bool = False,
+    has_labels: bool = False,
 ) -> Sample:
     """Draw about `size` distinct rows, or all if there are hardly more.
 
@@ -105,7 +106,7 @@ def draw_sample(
         if is_rate
         else weight * max(drawn.repeats.sum() / weight.sum(), 1)
     )
-    counts = _counts(block, sizes, is_tied, n_drawn - len(tied), layout)
+    counts = _counts(block, sizes, is_tied, n_drawn - len(tied), layout, has_labels)
     most_worth, clusters = float(n_drawn * counts.max()), None
     if block.groups is not None:  # All of a row's observations lie in its group.
         clusters, counts = group_codes(block.groups), np.ones(n_drawn)
@@ -120,11 +121,17 @@ def draw_sample(
         most_worth,
         n_distinct,
         is_whole=fraction == 1,
+        has_labels=has_labels,
     )
 
 
 def _counts(
-    block: Block, sizes: Array, is_tied: Array, n_distinct_X: int, layout: Layout
+    block: Block,
+    sizes: Array,
+    is_tied: Array,
+    n_distinct_X: int,
+    layout: Layout,
+    has_labels: bool,
 ) -> Array:
     """How many separate observations each row stands for: 1, or its entry of `sizes`.
 
@@ -134,14 +141,14 @@ def _counts(
     """
     if sizes.max() <= 1:
         return np.ones(len(sizes))
-    if block.y.shape[1] > 1:
+    if has_labels:
         is_count = is_tied | _is_likely(layout.linear_features(block.X))
         # If a class is thinly scattered over X, its true counts go down to one.
         for is_own in block.y.T > 0:
             if _FEW_ROWS < is_own.sum() < _PRESENT * n_distinct_X:
                 sizes = np.where(is_own, sizes / max(sizes[is_own].min(), 1), sizes)
     else:
-        is_count = is_tied & (_n_others(block.y[:, 0]) > 0)
+        is_count = is_tied & np.all([_n_others(column) for column in block.y.T], axis=0)
     is_count |= 2 * is_count.sum() >= len(is_count)
     return np.where(is_count, np.maximum(sizes, 1), 1)
 

@@ -39,12 +39,12 @@ def beyond_sort_keys(features: Array, cells: Array, y: Array) -> Array:
     return left.round(6).reshape(features.shape)  # The rest is rounding.
 
 
-def runs(y: Array, errors: Array | None, order: Array) -> Array:
+def runs(classes: Array, errors: Array | None, order: Array) -> Array:
     """Cut the rows in `order` into runs, each long beside the memory of their errors.
 
     If the classes come one after another, a run takes its share of each.
     """
-    classes = y[order].argmax(axis=1)
+    classes = classes[order]
     starts = np.flatnonzero(np.diff(classes, prepend=-1))
     parts = np.split(order, starts[1:]) if len(starts) == len(set(classes)) else [order]
     n_runs = _LEAST_RUNS

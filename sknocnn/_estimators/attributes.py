@@ -32,8 +32,8 @@ def fitted_attributes(estimator: Any, fit: Fit, memory: Memory) -> dict[str, Any
     alpha = model.penalty.alpha
     if not model.network.n_kernels:
         slopes = [w for n, w in model.network.slices.items() if n in LINEAR]
-        alpha = model.penalty.strengths[slopes[-1]][0] if slopes else np.inf
-    alpha *= model.survey.weight / model.n_effective
+        alpha = np.median(model.penalty.strengths[slopes[-1]]) if slopes else np.inf
+    alpha *= model.loss.n_targets * model.survey.weight / model.n_effective
     least = fit.least_curvature
     optional = {"coef_path_": fit.coef_path, "search_results_": fit.search_results}
     attributes |= {name: value for name, value in optional.items() if value is not None}
@@ -87,7 +87,7 @@ def _formula_attributes(
             "length_coef_": weights.linear[-1],
             "mean_weights_": weights.mean_weights,
         }
-    if len(weights.intercept) == 1:
+    if len(weights.intercept) == 1 and not loss.has_target_axis:
         arrays = {
             n: a[..., 0].copy() if a.ndim > 1 else float(a[0])
             for n, a in arrays.items()

@@ -83,13 +83,13 @@ class BaseCNN(
         -------
         ndarray of shape (n_samples, n_kernels + 1)
             Each kernel's share, and then the linear term's, unless the parameters rule
-            it out. A row's sum plus `intercept_` is its raw prediction. With more than
-            two classes, there are as many columns for each class in turn.
+            it out. A row's sum plus `intercept_` is its raw prediction. With several
+            targets, or more than two classes, each has as many columns in turn.
         """
         require_default_output(self, X)
         rows, predictor = self._query(X, "transform")
         shares = partial(predictor.shares, self._state["has_linear_share"])
-        return rows.concatenate(shares, self._n_features_out, predictor.width)
+        return rows.concatenate(shares, (self._n_features_out,), predictor.width)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_state" in vars(self)
@@ -204,9 +204,9 @@ class BaseCNN(
         model = storage.load_model(self._state)
         if not (self._fits(settings) and settings.allows(model.network)):
             raise ValueError(
-                "n_kernels, activation, loss, the terms of the model and the shape of "
-                "a patch cannot change between calls to partial_fit. Call fit, or "
-                "clone the estimator."
+                "n_kernels, activation, loss, the number of targets, the terms of the "
+                "model and the shape of a patch cannot change between calls to "
+                "partial_fit. Call fit, or clone the estimator."
             )
         search = to_numpy(self.init_coef_), getattr(self, "search_results_", None)
         previous = Fit(model, (model.local.loss,), True, *search)

@@ -152,7 +152,7 @@ class NonOverlappingCNNClassifier(ClassifierMixin, BaseCNN):
         """
         rows, predictor = self._query(X, "decision_function")
         n_outputs = len(predictor.formula.weights.intercept)
-        raw = rows.concatenate(predictor.raw, n_outputs, predictor.width)
+        raw = rows.concatenate(predictor.raw, (n_outputs,), predictor.width)
         return raw[:, 0] if n_outputs == 1 else raw
 
     def predict_proba(self, X: Any) -> Any:
@@ -169,7 +169,9 @@ class NonOverlappingCNNClassifier(ClassifierMixin, BaseCNN):
             In the order of `classes_`.
         """
         rows, predictor = self._query(X, "predict_proba")
-        return rows.concatenate(predictor.mean, self.classes_.shape[0], predictor.width)
+        return rows.concatenate(
+            predictor.mean, tuple(self.classes_.shape), predictor.width
+        )
 
     def predict(self, X: Any) -> Any:
         """Give the likeliest class.
@@ -186,7 +188,7 @@ class NonOverlappingCNNClassifier(ClassifierMixin, BaseCNN):
         """
         rows, predictor = self._query(X)
         classes = to_numpy(self.classes_)
-        chances = rows.concatenate(predictor.mean, len(classes), predictor.width)
+        chances = rows.concatenate(predictor.mean, classes.shape, predictor.width)
         if is_dask(chances):
             return chances.argmax(axis=1).map_blocks(classes.take, meta=classes[:0])
         if not is_foreign(chances):

@@ -8,6 +8,7 @@ from sklearn import get_config
 from sklearn.utils.validation import column_or_1d
 
 from .._data.bags import as_bags, is_bags
+from .._data.checks import require_columns
 from .._data.convert import as_groups, as_numbers, as_values, is_dask
 from .._data.device_rows import DeviceRows, on_device
 from .._data.rows import ArrayRows, Block, Rows, unlabelled
@@ -138,11 +139,10 @@ def _vector(
         from .._data.dask_input import computed
 
         values = computed(values)
-    if not (place and place_of(values) and values.ndim == 1):
+    if not (place and place_of(values) and values.shape[1:] != (1,)):
         values = as_values(to_numpy(values), name, labels)
-    if values.shape[1:] not in ((), (1,)):
-        raise ValueError(f"{name} should be a 1d array, but has shape {values.shape}.")
-    if values.ndim != 1:
+    require_columns(tuple(values.shape), name, labels)
+    if values.shape[1:] == (1,):
         values = column_or_1d(values, warn=name == "y", input_name=name)
     if place:
         values = on_device(values, place, name)

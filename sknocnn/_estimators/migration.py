@@ -39,7 +39,7 @@ def _from_format_2(attributes: dict[str, Any]) -> dict[str, Any]:
     state, added = dict(attributes["_state"]), {}
     name, loss = state["loss"]
     loss = loss | {"grain": 0.0} if name == "poisson" else loss
-    state |= {"format": 3, "loss": loss | {"name": name}}
+    state |= {"format": 3, "loss": loss | {"name": name, "target_weights": 1.0}}
     if "model" in state:  # A callback's model has only its formula.
         state |= _regrouped(state)
         del state["is_by_rows"]
@@ -71,4 +71,4 @@ def _regrouped(state: dict[str, Any]) -> dict[str, Any]:
     if "summary" in state:
         means, importances = state["summary"]
         parts["summary"] = (*means, importances)
-    return parts | {"frame": frame, "local": local, "memory": memory}
+    return parts | {"frame": frame, "local": local | {"n_targets": 1}, "memory": memory}

@@ -58,7 +58,7 @@ def make_settings(estimator: Any, loss: Loss) -> Settings:
         raise ValueError(
             'architecture="plain" is the paper\'s model, a sum of kernels with one '
             "output. It has no room for linear=True, controls, another pooling, or "
-            'more than two classes. Use architecture="auto".'
+            'several targets or classes. Use architecture="auto".'
         )
     settings = Settings(
         layout,

@@ -1,9 +1,12 @@
 """The regressor."""
 
+from collections.abc import Sequence, Sized
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.callback import with_callbacks
 from sklearn.utils import check_scalar
@@ -16,7 +19,9 @@ from .._model.losses import LOSSES, LogLoss, Loss, Quantile
 from ..activations import Activation
 from . import score, storage
 from .base import BaseCNN, can_stream
+from .devices import require_same_place
 from .docstrings import ATTRIBUTES, PARAMETERS
+from .input import training_rows
 from .parameters import choice
 
 _LOSS_NAMES = tuple(name for name, loss in LOSSES.items() if loss is not LogLoss)
@@ -38,14 +43,18 @@ class NonOverlappingCNNRegressor(RegressorMixin, BaseCNN):
     gradient descent, and keeps the terms that held-out loss supports. Neither X nor y
     needs scaling.
 
+    Several targets share the kernels. The other weights, and all predictions, then gain
+    a last axis for the target, as they do for a list of quantiles.
+
     Parameters
     ----------
 {PARAMETERS}\
     loss : str, default="squared_error"
         Also "poisson", "gamma", "huber" or "quantile", with scikit-learn's meanings.
         Huber finds its own scale, and Poisson allows for overdispersion.
-    quantile : float, default=0.5
-        The level of the quantile loss, between 0 and 1.
+    quantile : float or list of float, default=0.5
+        The level of the quantile loss, between 0 and 1; or increasing levels of one
+        target, whose predictions never cross.
 
     Attributes
     ----------
@@ -87,7 +96,7 @@ class NonOverlappingCNNRegressor(RegressorMixin, BaseCNN):
         verbose: int = 0,
         random_state: Any = None,
         loss: str = "squared_error",
-        quantile: float = 0.5,
+        quantile: float | Sequence[float] = 0.5,
     ) -> None:
         self._store(locals())
 
@@ -102,8 +111,8 @@ class NonOverlappingCNNRegressor(RegressorMixin, BaseCNN):
         X : array-like or list of array-likes
             A table, an array of sequences or images, or a list of bags. Memory maps,
             data frames and Dask collections work too. NaN marks a missing value.
-        y : array-like of shape (n_samples,)
-            The target.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The targets, each in any unit. One column is read as a vector.
         sample_weight : array-like of shape (n_samples,), default=None
             Non-negative factors on each row's loss. Whole numbers give the same fit as
             repeated rows.
@@ -131,8 +140,8 @@ class NonOverlappingCNNRegressor(RegressorMixin, BaseCNN):
         ----------
         X : array-like or list of array-likes
             The batch, of any length.
-        y : array-like of shape (n_samples,)
-            Its target.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            Its targets.
         sample_weight : array-like of shape (n_samples,), default=None
             As in `fit`, and on the same scale in every batch.
 
@@ -155,18 +164,21 @@ class NonOverlappingCNNRegressor(RegressorMixin, BaseCNN):
 
         Returns
         -------
-        y : ndarray of shape (n_samples,)
+        y : ndarray of shape (n_samples,) or (n_samples, n_targets)
             The predictions.
-        std : ndarray of shape (n_samples,)
+        std : ndarray of the same shape
             Only with `return_std`: the standard deviation of a new observation, from
             the noise, the uncertainty of the parameters, and any gaps in the row.
         """
         rows, predictor = self._query(X)
+        count, targets = predictor.loss.n_targets, _index_of_targets(predictor.loss)
         if not return_std:
-            return rows.concatenate(predictor.mean, 1, predictor.width)[:, 0]
+            return rows.concatenate(predictor.mean, (count,), predictor.width)[
+                :, targets
+            ]
         uncertainty = self._uncertainty(predictor)
-        both = rows.concatenate(uncertainty.mean_and_std, 2, uncertainty.width)
-        return both[:, 0], both[:, 1]
+        both = rows.concatenate(uncertainty.mean_and_std, (2, count), uncertainty.width)
+        return both[:, 0, targets], both[:, 1, targets]
 
     def predict_interval(self, X: Any, level: float = 0.95) -> Any:
         """Bound a new observation, under the fitted loss.
@@ -180,7 +192,7 @@ class NonOverlappingCNNRegressor(RegressorMixin, BaseCNN):
 
         Returns
         -------
-        ndarray of shape (n_samples, 2)
+        ndarray of shape (n_samples, 2) or (n_samples, 2, n_targets)
             The lower and upper bounds. They are never negative for the Poisson and
             gamma losses.
         """
@@ -188,7 +200,11 @@ class NonOverlappingCNNRegressor(RegressorMixin, BaseCNN):
         rows, predictor = self._query(X, "predict_interval")
         uncertainty = self._uncertainty(predictor)
         interval = partial(uncertainty.interval, float(level))
-        return rows.concatenate(interval, 2, uncertainty.width)
+        shape, targets = (
+            (2, predictor.loss.n_targets),
+            _index_of_targets(predictor.loss),
+        )
+        return rows.concatenate(interval, shape, uncertainty.width)[:, :, targets]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the coefficient of determination, R².
@@ -197,45 +213,80 @@ class NonOverlappingCNNRegressor(RegressorMixin, BaseCNN):
         ----------
         X : array-like or list of array-likes
             The rows. A Dask collection is scored on its workers.
-        y : array-like of shape (n_samples,)
-            The true target.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The true targets.
         sample_weight : array-like of shape (n_samples,), default=None
             Non-negative weights.
 
         Returns
         -------
         float
-            R² of `predict(X)` against y.
+            R² of `predict(X)` against y, averaged over any targets. For a list of
+            quantiles it is the mean of their pinball D² instead.
         """
+        predictor = self._predictor()
+        if isinstance(loss := predictor.loss, Quantile) and loss.has_levels:
+            require_same_place(self, X, "score")
+            given = training_rows(self, X, y, sample_weight, reset=False)
+            return score.pinball_d2(
+                given, predictor.mean, loss.quantile, predictor.width
+            )
         if (rows := self._scored_rows(X, y, sample_weight)) is None:
             return super().score(X, y, sample_weight)
-        predictor = self._predictor()
         return score.r2(rows, predictor.mean, predictor.width)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.positive_only = self.loss in ("poisson", "gamma")
+        has_levels = self.loss == "quantile" and isinstance(self.quantile, Sized)
+        tags.target_tags.multi_output = not (has_levels or self.architecture == "plain")
         return tags
 
     def _targets(
         self, rows: Rows, reset: bool, **options: Any
     ) -> tuple[Training, Loss]:
         kind = LOSSES[choice(self.loss, "loss", _LOSS_NAMES)]
-        _check_level(self.quantile, "quantile")
-        loss = Quantile(quantile=float(self.quantile)) if kind is Quantile else kind()
-        return Training(rows).then(_with_target_column), loss
+        levels, shape = _levels(self.quantile), rows.target_shape
+        if np.ndim(levels) and kind is Quantile:
+            if shape:
+                raise ValueError(
+                    f"A list of quantiles needs one target, but y has {shape[0]}. Fit "
+                    "each target apart, or give one level."
+                )
+            shape = np.shape(levels)
+        loss = Quantile(quantile=levels) if kind is Quantile else kind()
+        if shape:
+            loss = replace(loss, target_weights=np.full(shape, 1 / shape[0]))
+        return Training(rows).then(_with_target_axis), loss
 
     def _uncertainty(self, predictor: Predictor) -> Uncertainty:
         if isinstance(predictor.loss, Quantile):
             raise ValueError(
-                'loss="quantile" says nothing of the spread of y. For an interval, fit '
-                "a low and a high quantile."
+                'loss="quantile" says nothing of the spread of y. For an interval, '
+                "give quantile a low and a high level."
             )
         return Uncertainty(storage.load_model(self._state), predictor)
 
 
-def _with_target_column(block: Block) -> Block:
-    return block._replace(y=block.y[:, None])
+def _index_of_targets(loss: Loss) -> Any:
+    """What drops the last axis, unless the user has one."""
+    return slice(None) if loss.has_target_axis else 0
+
+
+def _with_target_axis(block: Block) -> Block:
+    return block._replace(y=block.y.reshape(len(block.y), -1))
+
+
+def _levels(quantile: Any) -> Any:
+    if not np.ndim(quantile):
+        _check_level(quantile, "quantile")
+        return float(quantile)
+    for level in quantile:
+        _check_level(level, "Each quantile")
+    levels = np.array(quantile, float)
+    if not (len(levels) and (np.diff(levels) > 0).all()):
+        raise ValueError(f"quantile must hold increasing levels, got {quantile!r}.")
+    return levels
 
 
 def _check_level(level: Any, name: str) -> None:

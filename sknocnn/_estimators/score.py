@@ -9,17 +9,18 @@ from functools import partial
 
 import numpy as np
 from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.metrics import d2_pinball_score
 
 from .._data.checks import require_finite, require_weights
 from .._data.rows import Block, Rows
 from .._typing import Array
 
 Predict = Callable[[Array], Array]
-Squares = tuple[int, float, float, float, float]
+Squares = tuple[int, float, Array, Array, Array]
 
 
 def r2(rows: Rows, predict: Predict, width: int = 0) -> float:
-    """As `sklearn.metrics.r2_score`."""
+    """As `sklearn.metrics.r2_score`: the mean over the targets."""
     squares = rows.reduce(partial(_squares, predict), _merge_squares, width)
     n_rows, total, _, spread, error = squares
     _require_weight(total)
@@ -27,7 +28,22 @@ def r2(rows: Rows, predict: Predict, width: int = 0) -> float:
         message = "R^2 score is not well-defined with less than two samples."
         warnings.warn(message, UndefinedMetricWarning, stacklevel=3)
         return np.nan
-    return float(1 - error / spread) if spread else float(not error)
+    # A constant is explained wholly, or not at all.
+    return float(
+        1 - np.divide(error, spread, 1.0 * (error > 0), where=spread > 0).mean()
+    )
+
+
+def pinball_d2(rows: Rows, predict: Predict, levels: Array, width: int = 0) -> float:
+    """The mean of `sklearn.metrics.d2_pinball_score` over the levels."""
+    (parts,) = rows.reduce(partial(_beside_predictions, predict), width=width)
+    y, weight, *columns = np.vstack(parts).T
+    _require_weight(weight.sum())
+    scores = [
+        d2_pinball_score(y, column, sample_weight=weight, alpha=level)
+        for column, level in zip(columns, levels, strict=True)
+    ]
+    return float(np.mean(scores))
 
 
 def accuracy(rows: Rows, predict: Predict, width: int = 0) -> float:
@@ -39,13 +55,17 @@ def accuracy(rows: Rows, predict: Predict, width: int = 0) -> float:
 
 def _squares(predict: Predict, block: Block) -> Squares:
     """The count, total weight, mean of y, and squares about it and the prediction."""
-    y, weight = block.y, block.weights()
+    y, weight = block.y.reshape(len(block.y), -1), block.weights()
     require_finite(y, "y")
     require_weights(weight)
     total = weight.sum()
-    mean = y[0] + weight @ (y - y[0]) / total if total else 0.0  # Exact if constant.
-    error = y - predict(block.X).reshape(y.shape)
-    return len(y), total, mean, float(weight @ (y - mean) ** 2), weight @ error**2
+    mean = y[0] + weight @ (y - y[0]) / total if total else 0 * y[0]  # Exact.
+    if (predicted := predict(block.X)).shape != y.shape:
+        raise ValueError(
+            f"y has {y.shape[1]} targets, but the model has {predicted.shape[1]}."
+        )
+    error = y - predicted
+    return len(y), total, mean, weight @ (y - mean) ** 2, weight @ error**2
 
 
 def _merge_squares(a: Squares, b: Squares) -> Squares:
@@ -53,6 +73,13 @@ def _merge_squares(a: Squares, b: Squares) -> Squares:
     share = b[1] / total if total else 0.0
     spread = a[3] + b[3] + a[1] * share * gap**2
     return a[0] + b[0], total, a[2] + share * gap, spread, a[4] + b[4]
+
+
+def _beside_predictions(predict: Predict, block: Block) -> tuple[list[Array]]:
+    if block.y.ndim > 1:
+        raise ValueError(f"Quantile levels are of one target, not {block.y.shape[1]}.")
+    require_weights(block.weights())
+    return ([np.column_stack([block.y, block.weights(), predict(block.X)])],)
 
 
 def _hits(predict: Predict, block: Block) -> tuple[float, float]:

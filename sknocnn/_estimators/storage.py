@@ -32,6 +32,7 @@ from .._model.losses import (
     SquaredError,
 )
 from .._model.network import Network, PlainNetwork
+from .._optim.by_outputs import ByOutputs
 from .._optim.curvature import ByParameters, ByRows, Curvature
 from .._optim.objective import Quadratic
 from .._optim.penalty import Penalty
@@ -48,21 +49,22 @@ _LAYOUT_KEYS = "image tile stride n_covariates n_controls is_table padding"
 _KEYS: dict[type, str] = {
     GridLayout: _LAYOUT_KEYS,
     BagLayout: _LAYOUT_KEYS,
-    SquaredError: "offset scale",
-    Gamma: "offset scale",
-    Poisson: "offset scale is_count grain",
-    Huber: "offset scale width curvature",
-    Quantile: "offset scale width curvature quantile",
+    SquaredError: "offset scale target_weights",
+    Gamma: "offset scale target_weights",
+    Poisson: "offset scale target_weights is_count grain",
+    Huber: "offset scale target_weights width curvature",
+    Quantile: "offset scale target_weights width curvature quantile",
     LogLoss: "offset scale n_classes weight",
     Frame: "centre basis loadings support constants sum_gain mean_gain step_centre",
     Standardiser: "index centre factor",
     Network: "kernels weights",
     PlainNetwork: "kernels weights",
     Penalty: "noise is_adaptive level precisions doubt",
-    Quadratic: "loss gradient dispersion known_noise",
+    Quadratic: "loss gradient dispersion known_noise n_targets",
     ByParameters: "array",
     ByRows: "array",
     Structured: "span core across n_lines",
+    ByOutputs: "kernels crosses blocks contrasts",
     Survey: "n_rows weight low high y_low y_high has_gaps",
     Gaussian: "mean factors own_variance",
     Model: "n_independent degrees_of_freedom noise_ratio importance hessian n_kernels",
@@ -80,6 +82,7 @@ _RENAMED: dict[tuple[type, str], str] = {
 _CURVATURES: dict[str, type] = {
     "by_parameters": ByParameters,
     "by_rows": ByRows,
+    "by_outputs": ByOutputs,
     "structured": Structured,
 }
 

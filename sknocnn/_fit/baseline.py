@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._inference.ridge_path import ALPHAS, best_ridge
+from .._model.jacobian import factored_jacobian
 from .._model.terms import LINEAR, TERMS
 from .descents import continued, descend
 from .held import Held
@@ -19,6 +20,7 @@ def linear_models(problem: Problem, data: Held) -> list[Trial]:
     """A ridge on all columns, and one whose slopes are the same in every patch."""
     settings, models = problem.settings, [first_ridge(problem, data)]
     n_equations = models[0].n_effective * len(problem.loss.contrasts)
+    n_equations /= problem.loss.n_targets
     # Whitened slopes need rows. With a fixed alpha there is nothing to choose.
     has_rows = n_equations >= _ROWS_A_SLOPE * problem.frame.size
     if has_rows and settings.alpha is None and set(LINEAR) <= settings.terms:
@@ -44,17 +46,22 @@ def _ridge(problem: Problem, data: Held, name: str) -> Trial:
 
     rows, target = data.rows, data.target
     features = rows.stack(lambda batch: TERMS[name].features(no_kernels, batch))
-    fixed = rows.stack(lambda batch: constant.jacobian(constant.forward(batch))[:, 0])
-    fixed = fixed[:, :: network.n_outputs]
-    alpha, noise = best_ridge(
+    fixed = rows.stack(
+        lambda b: factored_jacobian(constant, constant.forward(b)).features
+    )
+    alphas, noises = best_ridge(
         features, fixed, target.values, target.shares, data.sample
     )
-    if alpha == ALPHAS[-1] and name not in settings.required:
+    if alphas.min() == ALPHAS[-1] and name not in settings.required:
         return descend(problem, data, constant)
-    noise = noise if loss.has_dispersion else 1.0
-    alpha *= float(np.mean(loss.fisher(0 * target.values, rows.y)[:, 0, 0]))
-    penalty = problem.penalty(network, noise)
-    penalty = replace(penalty, is_adaptive=False, precisions={name: alpha / noise})
+    fisher = loss.fisher(0 * target.values, rows.y)
+    noise = 1.0 if loss.has_labels else float(np.mean(noises * loss.target_weights))
+    curvatures = (
+        np.einsum("naa->na", fisher.dense()) if loss.has_labels else fisher.weights
+    )
+    precisions = alphas * curvatures.mean(axis=0)[: len(alphas)] / noise
+    penalty = problem.penalty(network, noise * loss.n_targets)
+    penalty = replace(penalty, is_adaptive=False, precisions={name: precisions})
     found = descend(problem, data, network, penalty)
     return found if loss.is_quadratic else _walked(problem, found, name)
 

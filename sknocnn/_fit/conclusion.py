@@ -12,8 +12,8 @@ from .._inference.least_eigenvalue import least_by_products
 from .._inference.prediction import over_gaps
 from .._inference.standard_errors import ClusteredErrors
 from .._model.formula import to_formula
+from .._model.losses import Quantile, RegressionLoss
 from .._model.network import Network
-from .._optim.products import without_rows
 from .._typing import Array
 from ..metrics import match_kernels
 from .last_pass import Finished, is_dense
@@ -49,9 +49,9 @@ def concluded(search: Search, end: Finished) -> Fit:
     problem = replace(search.problem, loss=search.problem.loss.unsmoothed)
     chosen, found, n_kernels = search.chosen, end.trial, search.starts.n_kernels
     network, data = found.network, found.data
-    if problem.loss.has_width and not network.is_plain:
-        network = _recentred(network, chosen)
-    curvature = without_rows(end.local.curvature, found.n_effective)
+    if isinstance(data.loss, Quantile) and not network.is_plain:
+        network = _recentred(network, data.loss, chosen)
+    curvature = end.local.curvature.without_rows(found.n_effective)
     model = Model(
         network=network,
         loss=problem.loss,
@@ -74,7 +74,9 @@ def concluded(search: Search, end: Finished) -> Fit:
     judged = found if found.is_on_all_rows else chosen
     results = search_results(search.trials, judged, problem.settings.layout)
     fit = Fit(model, losses, found.descent.converged, first, results, problem.sample)
-    if (sample := chosen.data.sample).clusters is not None:
+    if (
+        sample := chosen.data.sample
+    ).clusters is not None or problem.loss.n_targets > 1:
         errors = ClusteredErrors(sample, chosen.data.rows, chosen.held_out.raw)
         fit = replace(fit, clustered=errors)
     if problem.settings.compute_hessian and not is_dense(found):
@@ -85,37 +87,38 @@ def concluded(search: Search, end: Finished) -> Fit:
     return fit
 
 
-def _recentred(network: Network, chosen: Trial) -> Network:
+def _recentred(network: Network, loss: Quantile, chosen: Trial) -> Network:
     """A quantile must hold on new rows, as a small sample's nearly are."""
     rows, sample = chosen.data.rows, chosen.data.sample
     raw = chosen.held_out.raw if sample.is_whole else rows.stack(network.predict)
-    shift = rows.loss.recentring((rows.y - raw)[:, 0], sample.shares)
+    shift = loss.recentring(rows.y - raw, sample.shares)
     intercept = network.weights["intercept"] + shift
     return replace(network, weights=network.weights | {"intercept": intercept})
 
 
-def _noise_ratio(problem: Problem, chosen: Trial, model: Model) -> float:
-    """Intervals follow the held-out errors, less what gaps added to them."""
-    sample = chosen.data.sample
+def _noise_ratio(problem: Problem, chosen: Trial, model: Model) -> Any:
+    """Intervals follow each target's held-out errors, less what gaps added to them."""
+    sample, loss = chosen.data.sample, chosen.data.loss
     is_plentiful = not sample.is_whole and not problem.survey.has_gaps
-    is_usual = problem.loss.is_quadratic and sample.is_simple
-    if (
-        chosen.is_exact
-        or (is_plentiful and is_usual)
-        or not problem.loss.has_dispersion
-    ):
+    is_usual = loss.is_quadratic and sample.is_simple and loss.n_targets == 1
+    if chosen.is_exact or (is_plentiful and is_usual):
         return 1.0
-    noise = held_out_noise(chosen.held_out, chosen.data.rows, sample.judged_shares)
+    if not isinstance(loss, RegressionLoss):
+        return 1.0
+    y = chosen.data.rows.y
+    noise = held_out_noise(loss, chosen.held_out, y, sample.judged_shares)
     if problem.survey.has_gaps:
         layout, X = problem.frame.layout, problem.unfilled[:300]
         _, variances = over_gaps(model.formula.raw, layout, lambda: problem.gaps, X)
         # The parameters still bear the gaps' error, by their share of the rows.
-        spare = max(1 - model.degrees_of_freedom / model.n_effective, 0)
-        noise = max(noise - spare * variances.mean() / problem.loss.scale**2, noise / 4)
+        used = model.degrees_of_freedom / (model.n_effective * loss.n_targets)
+        from_gaps = max(1 - used, 0) * variances.mean(axis=0) / loss.scale**2
+        noise = np.maximum(noise - from_gaps, noise / 4)
     noise *= 1 + _FEW_ROWS / chosen.n_effective
     if sample.clusters is not None:
         noise *= 1 + _FEW_CLUSTERS / sample.n_clusters
     trained = chosen.local.noise(chosen.degrees_of_freedom, chosen.n_effective)
+    noise *= loss.target_weights
     return noise / ((model.noise if sample.is_whole else trained) + 1e-300)
 
 

@@ -22,7 +22,7 @@ def finished(search: Search) -> tuple[Search, Finished]:
     search, offered = replace(search, winner=chosen), _offered(search, chosen)
     is_teacher, end = search.is_teacher, None
     if chosen.is_exact:  # More rows would teach nothing: polish on a few.
-        chosen = eased(problem, chosen)
+        chosen = eased(problem, chosen, is_teacher)
         chosen = to_minimum(problem, chosen, chosen.data.rows_in(float), is_teacher)
     if is_teacher and (chosen.is_firm or chosen.is_exact):
         end = in_few_passes(problem, chosen, offered)

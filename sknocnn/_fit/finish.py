@@ -31,7 +31,7 @@ def finish(problem: Problem, trial: Trial, is_teacher: bool) -> Trial:
         problem.monitor.begin("subsample")
         trial = refitted(problem, trial, problem.compared)
     problem.monitor.begin("all rows")
-    trial = eased(problem, trial)
+    trial = eased(problem, trial, is_teacher)
     if trial.data.sample.is_whole:
         rows = trial.data.rows_in(precision(problem, trial))
         trial = to_minimum(problem, trial, rows, is_teacher)
@@ -63,14 +63,16 @@ def to_minimum(problem: Problem, trial: Trial, rows: Source, is_teacher: bool) -
 
     # The sample has missed something, such as a rare feature.
     found = _continued(problem, trial, own, is_teacher)
-    if found.is_firm and not trial.is_firm:  # All rows have identified it.
-        return _continued(problem, eased(problem, found), own, is_teacher)
+    if (
+        is_teacher and found.is_firm and not trial.is_firm
+    ):  # All rows have identified it.
+        return _continued(problem, eased(problem, found, is_teacher), own, is_teacher)
     return found
 
 
-def eased(problem: Problem, trial: Trial) -> Trial:
-    """Firm kernels are the result, and aim at the minimum of the loss itself."""
-    penalty = trial.penalty.eased() if trial.is_firm else trial.penalty
+def eased(problem: Problem, trial: Trial, is_teacher: bool) -> Trial:
+    """A teacher's firm kernels aim at the minimum of the loss itself."""
+    penalty = trial.penalty.eased() if is_teacher and trial.is_firm else trial.penalty
     if not (trial.network.n_kernels or problem.sample.is_whole):
         # The held-out choice of a ridge was for fewer rows.
         penalty = replace(penalty, is_adaptive=problem.settings.alpha is None)
@@ -156,6 +158,7 @@ def _is_held_back(trial: Trial) -> bool:
     """Whether, by its own curvature, an undamped step would gain a standard error."""
     left = trial.gradient @ trial.inverse.solve(trial.gradient)
     error = trial.local.dispersion * len(trial.gradient) / trial.n_effective
+    error /= trial.local.n_targets
     return not trial.is_exact and bool(left > error)
 
 

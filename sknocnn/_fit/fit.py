@@ -27,13 +27,13 @@ from .paper import by_fixed_steps, leaves_choices
 from .predict import heat
 from .problem import Drawn, Problem, draw, prepare
 from .recover import from_starts, with_restarts
+from .rescaling import is_far, rescaled
 from .results import as_lines
 from .search import Search
 from .settings import Monitor, Settings
 from .starts import Starts, given_starts
 from .trial import NEGLIGIBLE
 
-_MOST_RESCALINGS = 12
 _FIRST_KERNELS = 6  # Under "auto".
 
 
@@ -90,7 +90,7 @@ def _settled(problem: Problem, earlier: Model | None) -> Search:
     """Search; and again, if the chosen model's errors change the problem."""
     problem.monitor.begin("search")
     given = given_starts(problem, earlier)
-    first, suspects = _counted(_begun(problem, given))
+    first, suspects = _counted(_begun_at_scale(problem, given))
     search = counted_again(_completed(first), suspects)
     was_clustered = first.problem.sample.clusters is not None
     is_cleared = was_clustered and search.problem.sample.clusters is None
@@ -98,11 +98,23 @@ def _settled(problem: Problem, earlier: Model | None) -> Search:
     if is_cleared and not is_near_count(*counts):
         # What the pilot could not fit has passed for noise that rows share.
         search = _completed(_begun(search.problem, given))
-    # A robust loss finds its width from a fit, and then searches again at it.
-    if (rescaled := _rescaled(search)) is not search:
-        given = [n for n in (rescaled.chosen.network, *given) if n.n_kernels]
-        search = _rescaled(_completed(_begun(rescaled.problem, given)))
-    return search
+    found = rescaled(search)
+    if not is_far(found.problem.loss, search.problem.loss):
+        return found
+    given = [n for n in (found.chosen.network, *given) if n.n_kernels]
+    return rescaled(_completed(_begun(found.problem, given)))
+
+
+def _begun_at_scale(problem: Problem, given: Sequence[Network]) -> Search:
+    """A loss that follows the size of the errors finds it from the first descents."""
+    search = _begun(problem, given)
+    if not search.trials or (found := rescaled(search)) is search:
+        return search
+    return from_starts(
+        found.problem,
+        replace(search.starts, problem=found.problem),
+        [found.chosen.network, *given],
+    )
 
 
 def _begun(problem: Problem, given: Sequence[Network]) -> Search:
@@ -151,18 +163,3 @@ def _completed(search: Search) -> Search:
     if count is None:
         return with_best_count(search, linear_loss)
     return replace(search, winner=without_spare_kernels(problem, search.chosen))
-
-
-def _rescaled(search: Search) -> Search:
-    """With a robust loss at the width that the chosen model's errors call for."""
-    for _ in range(_MOST_RESCALINGS if search.problem.loss.has_width else 0):
-        problem, trial, data = search.problem, search.chosen, search.chosen.data
-        errors = (data.rows.y - trial.held_out.raw)[:, 0]
-        share = max(trial.degrees_of_freedom, 1) / problem.n_effective
-        loss = data.loss.rescaled(errors, data.sample.judged_shares, share)
-        if data.loss.is_near(loss):
-            break
-        problem = replace(problem, loss=loss)
-        winner = refitted(problem, trial, replace(data, loss=loss))
-        search = replace(search, problem=problem, winner=winner)
-    return search

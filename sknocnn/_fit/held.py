@@ -44,7 +44,9 @@ class Held:
     def whitened(self, dtype: Any) -> HeldRows:
         sample, frame, loss = self.sample, self.frame, self.loss
         width = frame.layout.n_patches * max(self.n_kernels, frame.size)
-        width += 0 if frame.layout.is_ragged else self.n_kernels * frame.size
+        n_entries = self.n_kernels * frame.size
+        n_entries *= 1 if loss.is_quadratic else len(loss.contrasts)
+        width += 0 if frame.layout.is_ragged else n_entries
 
         def chunk(block: Block) -> tuple[list[Chunk]]:
             batch = Batch(frame, block.X, dtype)

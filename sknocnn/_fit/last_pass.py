@@ -70,7 +70,7 @@ def in_few_passes(
         return None
     if trial.is_exact and not settings.compute_hessian:  # The gradient will do.
         return None
-    trial, rows = eased(problem, trial), _true_rows(problem, trial)
+    trial, rows = eased(problem, trial, is_teacher=True), _true_rows(problem, trial)
     longest = _LONGEST_OVER_KINKS if first.activation.has_jump else _LONGEST_STEP
     if trial.is_exact:
         longest = _ROUNDING

@@ -1,9 +1,7 @@
 """How large a fit may be. Past a limit, it is refused before any work."""
 
-from dataclasses import replace
-
 from .._model.terms import POSITIONS
-from .settings import Monitor, Settings
+from .settings import Settings
 
 MAX_PATCH_SIZE = 5000  # Whitening holds a few matrices of this side, of 200 MB each.
 MAX_PARAMETERS = 64_000
@@ -29,7 +27,8 @@ def check_size(settings: Settings, dense_for: str = "") -> None:
             + (f" for {dense_for}" if dense_for else "")
             + ". Lower n_kernels or kernel_size."
         )
-    if (n_weights := _n_weights(settings)) > MAX_DENSE:
+    n_weights = _n_weights(settings) // (1 if dense_for else settings.loss.n_targets)
+    if n_weights > MAX_DENSE:
         is_positional = set(POSITIONS) & settings.required
         raise ValueError(
             f"{count} kernels on {layout.n_patches} patches have {n_weights:,} output "
@@ -45,8 +44,8 @@ def most_held_rows(settings: Settings) -> int:
     return MAX_HELD_VALUES // (layout.n_patches * each)
 
 
-def for_rows(settings: Settings, n_rows: int, monitor: Monitor) -> Settings:
-    """The limits that the rows bear on. Past theirs, optional slopes are dropped."""
+def check_rows(settings: Settings, n_rows: int) -> None:
+    """The limits that the rows bear on."""
     most, n_outputs = most_held_rows(settings), len(settings.loss.contrasts)
     wanted = _LEAST_ROWS_A_PARAMETER * _n_parameters(settings) // n_outputs + 1
     if min(n_rows, wanted) > most:
@@ -55,20 +54,25 @@ def for_rows(settings: Settings, n_rows: int, monitor: Monitor) -> Settings:
             f"limit of {most:,} for rows of {settings.layout.n_patches:,} patches. "
             "Lower n_kernels or kernel_size, raise stride, or use fewer rows."
         )
+    if "columns" in settings.terms:
+        _check_slopes(len(settings.layout.linear_columns["columns"]), n_rows, n_outputs)
+
+
+def _check_slopes(n_columns: int, n_rows: int, n_outputs: int) -> None:
+    """Their curvature is held for each output, or else by rows."""
     n_equations = n_rows * n_outputs
-    n_slopes = len(settings.layout.linear_columns["columns"]) * n_outputs
-    is_small = n_slopes <= MAX_SLOPES or (
-        n_equations <= MAX_SLOPES and n_equations * n_slopes <= MAX_HELD_VALUES // 2
-    )
-    if is_small or "columns" not in settings.terms:
-        return settings
-    cause = (
-        f"{n_slopes:,} slopes on {n_rows:,} rows are past the limit of {MAX_SLOPES:,}"
-    )
-    if "columns" in settings.required or settings.n_kernels == 0:
-        raise ValueError(f"{cause}. Set linear=False, or use fewer columns.")
-    monitor.note(f"{cause}, so columns get no slope of their own.")
-    return replace(settings, optional=settings.optional - {"columns"})
+    if n_equations < n_columns:
+        side, n_values = n_equations, n_equations * n_columns * n_outputs
+    else:
+        side, n_values = n_columns, n_outputs * n_columns**2
+    if side > MAX_SLOPES or 2 * n_values > MAX_HELD_VALUES:
+        each = f" in each of {n_outputs} outputs" * (n_outputs > 1)
+        raise ValueError(
+            f"The linear term would have {n_columns:,} slopes{each}, on {n_rows:,} "
+            f"rows. That is past its limit: a matrix of side {MAX_SLOPES:,}, or "
+            f"{MAX_HELD_VALUES // 2:,} values in all. Set linear=False, or use fewer "
+            "columns."
+        )
 
 
 def _n_kernels(settings: Settings) -> int:

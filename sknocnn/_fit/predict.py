@@ -94,6 +94,7 @@ def _raced(problem: Problem, entry: Entry, leader: Trial, to_beat: float) -> Tri
         gain = max(gain, (leader.noise - trial.noise) / 2 - _SETTLED * trial.noise)
     for _ in range(_MOST_ROUNDS):
         loss, used = trial.held_out_loss, trial.degrees_of_freedom / trial.n_effective
+        used /= trial.local.n_targets
         least = max(
             _SETTLED * min(1, _MANY_ROWS * used), NEGLIGIBLE / (2 * loss + 1e-300)
         )

@@ -22,7 +22,7 @@ from .._optim.objective import PassingRows
 from .._optim.penalty import Penalty, make_penalty
 from .._typing import Array
 from .held import Held
-from .limits import for_rows
+from .limits import check_rows
 from .schedule import ROWS_A_PARAMETER, Schedule, affordable_rows, plan
 from .settings import Monitor, Settings
 
@@ -43,7 +43,7 @@ NO_WEIGHT = (
 class Drawn:
     """What the first passes give."""
 
-    settings: Settings  # Within the limits for so many rows.
+    settings: Settings
     monitor: Monitor
     seed: int
     rows: Training
@@ -88,7 +88,7 @@ class Problem(Drawn):
 
     def held_for(self, network: Network) -> Held:
         """The least part that shows the minima and the curvature of this network."""
-        size = ROWS_A_PARAMETER * len(network.parameters)
+        size = ROWS_A_PARAMETER * len(network.parameters) // self.loss.n_targets
         is_more = len(self.sample.first(size)) > len(self.searched.sample)
         return self._part(size) if is_more else self.searched
 
@@ -120,19 +120,20 @@ class Problem(Drawn):
         network = self.network(kernels @ frame.bias_free.T @ frame.bias_free, ["sum"])
         weight = 1 if network.activation.degree else 1 / (frame.sum_gain * loss.scale)
         weights = {
-            "sum": np.full((len(kernels), 1), float(weight)),
+            "sum": np.ones((len(kernels), 1)) * weight,
             "intercept": -np.reshape(loss.offset, (1, 1)) / loss.scale,
         }
         return PlainNetwork(frame, network.activation, network.kernels, weights)
 
     def penalty(self, network: Network, noise: float | None = None) -> Penalty:
-        """A first one. A fixed `alpha` stands beside the weighted sum of errors."""
+        """A first one, for the `noise` of all targets together. A fixed `alpha` stands
+        beside each target's weighted sum of errors."""
+        n_targets = self.loss.n_targets
         if (alpha := self.settings.alpha) is not None:
-            return make_penalty(
-                network, alpha * self.n_effective / self.survey.weight, 0
-            )
+            alpha *= self.n_effective / (self.survey.weight * n_targets)
+            return make_penalty(network, alpha, 0)
         noise = self.loss.known_dispersion if noise is None else noise
-        penalty = make_penalty(network, None, noise)
+        penalty = make_penalty(network, None, noise / n_targets)
         return replace(penalty, level=_PLAIN_LEVEL) if network.is_plain else penalty
 
     def most_steps(self, wanted: int) -> int:
@@ -152,12 +153,14 @@ def draw(
     if survey is None:
         raise ValueError(NO_WEIGHT)
     settings.loss.check(survey.y_low.min(), survey.y_high.max())
-    settings = for_rows(settings, survey.n_rows, monitor)
-    affordable, takes_rates = affordable_rows(settings), settings.loss.takes_rates
+    check_rows(settings, survey.n_rows)
+    affordable, kind = affordable_rows(settings), settings.loss
     while True:
         schedule = plan(settings, survey.n_rows, len(survey.low), least)
         size = schedule.sample
-        sample = draw_sample(rows, layout, survey, size, seed, takes_rates)
+        sample = draw_sample(
+            rows, layout, survey, size, seed, kind.takes_rates, kind.has_labels
+        )
         if sample.is_whole or 2 * size > affordable or not _is_sparse(sample, survey):
             break
         # A target that few rows carry, such as a rare class, needs more of them.
@@ -188,7 +191,7 @@ def prepare(drawn: Drawn, fill: Step | None = None) -> Problem:
         sample = replace(sample, worth=worth)
 
     measured = sample.first(schedule.moments)
-    y_range = float(np.max(survey.y_high - survey.y_low))
+    y_range = survey.y_high - survey.y_low
     loss = settings.loss.null_fit(y, measured.capped_shares, y_range)
     if settings.alpha is None:
         loss = loss.smoothed(sample.block.y, sample.counts * sample.expansion)

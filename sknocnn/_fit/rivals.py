@@ -115,7 +115,7 @@ def _picked(search: Search, leader: Trial, n_kept: int) -> Network | None:
 
 def _with_more_steps(search: Search, leader: Trial) -> Entry:
     """Where classes all but separate, the evidence rule also shrinks too much."""
-    if search.problem.loss.has_dispersion:
+    if not search.problem.loss.has_labels:
         return Entry(leader.network, leader.penalty, Change.STEPS)
     return Entry(
         leader.network, replace(leader.penalty, caution=_EASED), Change.PENALTY
@@ -158,13 +158,15 @@ def _with_slopes(linear: list[Trial], search: Search, leader: Trial) -> Entry | 
         target = working_target(data.rows, ridge.network)
         fresh = search.starts.free(frozenset(terms), target).scaled(_FIRST_SHARE)
         network = replace(fresh, weights=fresh.weights | ridge.network.weights)
-        entry = _under_new_prior(search, leader, network, ridge.penalty.noise)
+        noise = ridge.penalty.noise * ridge.local.n_targets
+        entry = _under_new_prior(search, leader, network, noise)
     if not (penalty := entry.penalty).is_adaptive:
         return entry
     # A term that found nothing alone starts out of the way, but may yet come in.
     precisions = dict.fromkeys(LINEAR, _FAR * len(data.sample))
     for model in linear:
-        precisions |= {name: p / left for name, p in model.penalty.precisions.items()}
+        own = model.penalty.precisions.items()
+        precisions |= {name: np.median(each) / left for name, each in own}
     precisions |= penalty.precisions
     return entry._replace(penalty=replace(penalty, precisions=precisions))
 

@@ -31,7 +31,8 @@ def tolerance(settings: Settings, n_parameters: int, n_rows: float) -> float:
 
     With many rows a parameter, a fixed share would be many standard errors.
     """
-    return settings.tol * min(1, ROWS_A_PARAMETER * n_parameters / n_rows)
+    n_values = n_rows * settings.loss.n_targets
+    return settings.tol * min(1, ROWS_A_PARAMETER * n_parameters / n_values)
 
 
 def affordable_rows(settings: Settings) -> int:

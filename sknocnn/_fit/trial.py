@@ -104,18 +104,20 @@ class Trial:
 
     @property
     def noise(self) -> float:
-        """Twice the loss, made unbiased for the degrees of freedom used."""
+        """Twice the loss, and what the degrees of freedom took off the dispersion."""
+        if not self.local.is_finite:
+            return np.inf
         used = self.degrees_of_freedom / (self.n_effective * self.network.n_outputs)
         spare = max(1 - used, _LEAST_SPARE)
-        return 2 * self.local.loss / spare if self.local.is_finite else np.inf
+        return 2 * self.local.loss + self.local.dispersion * (1 / spare - 1)
 
     @property
     def is_exact(self) -> bool:
         """Whether it fits to rounding, with too few parameters to do so by force."""
         if not self.local.dispersion < EXACT:
             return False
-        sample = self.data.sample
-        return max(self.n_effective, sample.counts.sum()) - self.degrees_of_freedom > 1
+        n_rows = max(self.n_effective, self.data.sample.counts.sum())
+        return n_rows * self.local.n_targets - self.degrees_of_freedom > 1
 
     @property
     def is_finished(self) -> bool:
@@ -138,8 +140,7 @@ class Trial:
 
     @property
     def _n_answers(self) -> float:
-        """A label of K classes answers log₂ K questions, whatever its outputs."""
-        return self.n_effective * float(np.log2(self.network.n_outputs + 1))
+        return self.n_effective * self.data.loss.n_answers
 
     @cached_property
     def held_out(self) -> HeldOut:
@@ -150,8 +151,8 @@ class Trial:
         is_forced = self.is_forced and not self.is_exact
         is_forced |= network.n_kernels > 0 and degrees > n_answers - 1
         if is_forced or not degrees:  # It has shown nothing.
-            raw, zeros = np.zeros((len(sample), network.n_outputs)), 0 * sample.shares
-            return HeldOut(raw, zeros + 1e100, zeros)
+            raw = np.zeros((len(sample), network.n_outputs))
+            return HeldOut(raw, np.full(len(sample), 1e100), raw)
 
         # How far the fit depends on y in ways that one Newton step cannot see: not at
         # all for a teacher or a ridge on all columns, and most for a flexible fit.

@@ -13,6 +13,7 @@ import numpy as np
 from .._data.layout import Patches
 from .._data.rows import Block
 from .._device import DeviceArray, through_host
+from .._model.losses import RegressionLoss
 from .._typing import Array
 from .fitted import Model
 from .prediction import Predictor
@@ -39,6 +40,7 @@ class Completion:
             X[incomplete[picks == index]] = draw[picks == index]
         stack, y = np.array(raws), block.y.copy()
         picked = stack[picks, np.arange(len(picks))]
+        assert isinstance(loss, RegressionLoss)
         y[incomplete] = loss.carried(y[incomplete], loss.averaged(stack), picked)
         return block._replace(X=X, y=y)
 
@@ -51,8 +53,9 @@ def completion(model: Model, unfilled: Array) -> Completion | None:
     if not (model.survey.has_gaps and model.network.n_kernels):
         return None
     predictor = Predictor(model.formula, model.loss, partial(replace, model.gaps))
-    variance = predictor.raw_and_variance(unfilled)[1].mean() / model.loss.scale**2
+    variance = predictor.raw_and_variance(unfilled)[1] / model.loss.scale**2
+    variance = np.mean(variance * model.loss.target_weights)
     is_worthwhile = (
-        model.loss.has_dispersion and _SLIGHT * model.noise < variance < np.inf
+        not model.loss.has_labels and _SLIGHT * model.noise < variance < np.inf
     )
     return Completion(predictor) if is_worthwhile else None

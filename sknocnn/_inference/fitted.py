@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ class Model:
     survey: Survey
     n_effective: float
     degrees_of_freedom: float
-    noise_ratio: float  # The noise that held-out errors show, over that in training.
+    noise_ratio: Any  # What each target's held-out errors show, over `noise`.
     importance: Array  # The variance of each kernel's share of the raw prediction.
     hessian: Array | None  # The exact one, in the network's kernels alone.
     gaps: GapFiller

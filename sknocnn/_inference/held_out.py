@@ -6,7 +6,8 @@ C (I − W C)⁻¹ g. For a ridge that is exact; see Rahnama Rad and Maleki (202
 rest.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +15,12 @@ import numpy as np
 from .._data.sample import Sample, Worth
 from .._data.threads import map_reduce
 from .._model.batch import Batch
+from .._model.jacobian import Jacobian, factored_jacobian
+from .._model.losses import Fisher, RegressionLoss
 from .._model.network import Network
+from .._optim.by_outputs import ArrowInverse
 from .._optim.curvature import Inverse
-from .._optim.objective import HeldRows
+from .._optim.objective import Form, HeldRows
 from .._optim.products import DENSE_SIDE
 from .._typing import Array
 
@@ -28,7 +32,7 @@ _LONGEST_CLUSTER = 1000  # In raw predictions, where no dense matrix is affordab
 class HeldOut(NamedTuple):
     raw: Array  # (n_rows, n_outputs)
     losses: Array
-    variances: Array  # Of `raw`, over the noise; for the first output.
+    variances: Array  # Of `raw`, over the noise.
 
 
 def estimate_held_out(
@@ -51,29 +55,33 @@ def estimate_held_out(
 
     def leave_out(stack: tuple[Array, Batch]) -> None:
         index, run = stack[0].ravel(), network.forward(stack[1])
-        jacobian, y = network.jacobian(run), rows.y[index]
-        move, fisher = jacobian @ step, rows.loss.fisher(run.raw, y)
-        slope = rows.loss.gradient(run.raw, y) + (fisher @ move[:, :, None])[:, :, 0]
-        shares = left_out[index, None]
-        parts = jacobian, shares[:, :, None] * fisher, shares * slope
-        clustered = (part.reshape(*stack[0].shape, *part.shape[1:]) for part in parts)
-        is_short = stack[0].shape[1] * network.n_outputs <= len(step)
-        influence = _by_rows if is_short else _by_parameters
-        effects = np.reshape(influence(inverse, *clustered), (2, *move.shape))
-        found[:, index] = run.raw, move, *effects
+        y, shares, shape = rows.y[index], left_out[index], stack[0].shape
+        fisher = rows.loss.fisher(run.raw, y)
+        if isinstance(arrow := inverse.summary, ArrowInverse):
+            factors = factored_jacobian(network, run, arrow.matrix.slack)
+            move = factors.times(step[None])[0]
+            influence = partial(_by_outputs, arrow, factors)
+        else:
+            move = (jacobian := network.jacobian(run)) @ step
+            influence = partial(_by_jacobian, inverse, jacobian)
+        slopes = shares[:, None] * (rows.loss.gradient(run.raw, y) + fisher.times(move))
+        effects = influence(fisher.weighted(shares), slopes.reshape(*shape, -1))
+        found[:, index] = run.raw, move, *np.reshape(effects, (2, *move.shape))
 
-    map_reduce(leave_out, list(_stacks(network, rows, sample)), lambda *_: None)
+    map_reduce(
+        leave_out, list(_stacks(network, inverse, rows, sample)), lambda *_: None
+    )
     raw, move, shift, variances = found
     # Short of its minimum, a fit is given no credit for the step, but bears its cost.
     # A row that is fitted by force has been learnt from no other.
     ends = [np.nan_to_num(raw + optimism * shift + extra) for extra in (0, move)]
     raw = max(ends, key=lambda end: rows.shares @ _losses(rows, end))
-    variances = optimism * np.fmax(variances[:, 0], 0) / rows.n_effective
+    variances = optimism * np.fmax(variances, 0) / rows.n_effective
     return HeldOut(raw, _losses(rows, raw), variances)
 
 
 def _stacks(
-    network: Network, rows: HeldRows, sample: Sample
+    network: Network, inverse: Inverse, rows: HeldRows, sample: Sample
 ) -> Iterator[tuple[Array, Batch]]:
     """Clusters of one size: their rows' indices, (n_clusters, size), and those rows."""
     if sample.clusters is None:
@@ -83,19 +91,37 @@ def _stacks(
         return
     size, n_outputs = len(network.parameters), network.n_outputs
     longest = max(_LONGEST_CLUSTER // n_outputs, 1) if size > DENSE_SIDE else None
-    most_rows = _VALUES_AT_ONCE // (network.width + n_outputs * size)
+    form = Form(
+        network, rows.loss, rows.n_rows, isinstance(inverse.summary, ArrowInverse)
+    )
+    longest, most_rows = (
+        None if form.is_by_outputs else longest,
+        _VALUES_AT_ONCE // form.width,
+    )
     for index in sample.stacks(most_rows, longest):
         yield index, Batch(network.frame, sample.block.X[index.ravel()], rows.dtype)
+
+
+def _by_jacobian(
+    inverse: Inverse, jacobian: Array, fisher: Fisher, slopes: Array
+) -> tuple[Array, Array]:
+    """How far each raw prediction moves without its cluster, and its variance then.
+
+    `slopes` is (n_clusters, size, n_outputs). NaN marks the rows that the others do not
+    determine.
+    """
+    parts = (part.reshape(*slopes.shape, -1) for part in (jacobian, fisher.dense()))
+    is_short = slopes[0].size <= jacobian.shape[2]
+    jacobian, weights = parts
+    return (_by_rows if is_short else _by_parameters)(
+        inverse, jacobian, weights, slopes
+    )
 
 
 def _by_rows(
     inverse: Inverse, jacobian: Array, weights: Array, slopes: Array
 ) -> tuple[Array, Array]:
-    """How far each raw prediction moves without its cluster, and its variance then.
-
-    The arguments' first axes are (n_clusters, size, n_outputs). NaN marks the rows that
-    the others do not determine.
-    """
+    """Through (I − W C)⁻¹."""
     count, size, n_outputs = slopes.shape
     identity = np.eye(size * n_outputs)
     weights = weights[:, :, :, None] * np.eye(size)[:, None, :, None]
@@ -124,6 +150,54 @@ def _by_parameters(
     return shifts[:, :, 0], np.einsum("nap,nap->na", images, lines)
 
 
+def _by_outputs(
+    inverse: ArrowInverse, jacobian: Jacobian, fisher: Fisher, slopes: Array
+) -> tuple[Array, Array]:
+    """The same for an arrow. Each output's own weights move exactly. The kernels move
+    along their gradient, as far as is best once the weights have followed."""
+    contrasts, shape = inverse.matrix.contrasts, (-1, *slopes.shape[:2])
+    own, shared = (
+        part.reshape(len(part), *shape[1:], part.shape[2])
+        for part in inverse.whitened(jacobian)
+    )
+    weights = fisher.diagonal.T.reshape(shape)
+    slopes = np.moveaxis(slopes @ contrasts, 2, 0)
+    follow, variances = _own_gains(own, weights)
+    shifts = follow(slopes)
+    pulls = (slopes + weights * shifts).astype(shared.dtype)
+    direction = np.einsum("bns,bnsp->np", pulls, shared)
+    moves = np.einsum("np,bnsp->bns", direction, shared).astype(float)
+    followed = moves + follow(weights * moves)
+    lost = np.einsum("bns,bns->n", weights * moves, followed)
+    slack = 1 - lost / ((direction.astype(float) ** 2).sum(axis=1) + 1e-300)
+    gains = np.where(slack > _LEAST_SLACK, 1 / slack, np.nan)[:, None]
+    shifts += gains * followed
+    variances += np.einsum("bnsp,bnsp->bns", shared, shared) * gains
+    return np.moveaxis(shifts, 0, 2) @ contrasts.T, np.moveaxis(variances, 0, 2) @ (
+        contrasts**2
+    ).T
+
+
+def _own_gains(lines: Array, weights: Array) -> tuple[Callable[[Array], Array], Array]:
+    """The product with C (I − W C)⁻¹, where C = lines · linesᵀ, and its diagonal."""
+    size, rank = lines.shape[-2:]
+    if size == 1:
+        own = np.einsum("bnsf,bnsf->bns", lines, lines).astype(float)
+        slack = 1 - weights * own
+        own = own / np.where(slack > _LEAST_SLACK, slack, np.nan)
+        return partial(np.multiply, own.copy()), own
+    lines, back = lines.astype(float), lines.swapaxes(2, 3).astype(float)
+    if size <= rank:
+        covariances = lines @ back
+        slack = (1 + 1e-12) * np.eye(size) - covariances * weights[:, :, None]
+        left, right = np.linalg.inv(slack), covariances
+    else:
+        slack = (1 + 1e-12) * np.eye(rank) - back * weights[:, :, None] @ lines
+        left, right = lines @ np.linalg.inv(slack), back
+    diagonal = np.einsum("bnsf,bnfs->bns", left, right)
+    return lambda values: (left @ (right @ values[..., None]))[..., 0], diagonal
+
+
 def measure_worth(
     network: Network, inverse: Inverse, rows: HeldRows, sample: Sample
 ) -> Worth:
@@ -137,9 +211,9 @@ def measure_worth(
     held_out = estimate_held_out(network, inverse, no_gradient, rows, sample)
     raw = rows.stack(network.predict)
     errors, shifts = rows.loss.gradient(raw, rows.y), held_out.raw - raw
-    held_errors = errors + (rows.loss.fisher(raw, rows.y) @ shifts[:, :, None])[:, :, 0]
+    held_errors = errors + rows.loss.fisher(raw, rows.y).times(shifts)
     covariances = rows.stack(
-        lambda batch: inverse.covariances(network.jacobian(network.forward(batch)))
+        lambda batch: inverse.row_covariances(network, network.forward(batch))
     )
     each = sample.shares / sample.counts
     own = sample.shares * np.einsum("na,nab,nb->n", errors, covariances, held_errors)
@@ -160,9 +234,10 @@ def _losses(rows: HeldRows, raw: Array) -> Array:
     return np.nan_to_num(rows.loss.deviance(raw, rows.y), nan=1e100, posinf=1e100)
 
 
-def held_out_noise(held_out: HeldOut, rows: HeldRows, shares: Array) -> float:
-    """The dispersion at which intervals would have matched the held-out errors."""
-    squares, counts = rows.loss.pearson(held_out.raw, rows.y)
-    fisher = rows.loss.fisher(held_out.raw, rows.y)[:, 0, 0]
-    scaled = squares / (1 + fisher * held_out.variances)
-    return float(shares @ scaled / (shares @ counts + 1e-300))
+def held_out_noise(
+    loss: RegressionLoss, held_out: HeldOut, y: Array, shares: Array
+) -> Array:
+    """Each target's dispersion, at which intervals would have matched its errors."""
+    squares, counts = loss.pearson(held_out.raw, y)
+    scaled = squares / (1 + loss.fisher(held_out.raw, y).weights * held_out.variances)
+    return shares @ scaled / (shares @ counts + 1e-300)

@@ -8,14 +8,15 @@ from scipy import linalg
 
 from .._linalg import cholesky, invert_factor
 from .._model.formula import kernel_scales
-from .._model.losses import Loss
+from .._model.losses import Fisher, Loss
 from .._model.network import Network
+from .._optim.by_outputs import ByOutputs
 from .._optim.objective import (
     Chunk,
+    Form,
     HeldRows,
     Quadratic,
     Source,
-    gauss_newton_sums,
     mean_local,
 )
 from .._typing import Array
@@ -45,17 +46,9 @@ def full_pass(
     For a loss L it is mean[L'' g gᵀ] + mean[L' Σ φ'' x xᵀ], whose second part is the
     residual term.
     """
-    n_equations = source.n_rows * network.n_outputs
-    sums = partial(
-        _sums,
-        network,
-        source.loss,
-        n_equations,
-        additions or Additions(()),
-        with_residual,
-    )
-    width = network.width + network.n_outputs * len(network.parameters)
-    *rest, blocks, difference = (totals := source.reduce(sums, width))[:7]
+    form = Form.of(network, source.loss, source.n_rows)
+    sums = partial(_sums, form, additions or Additions(()), with_residual)
+    *rest, blocks, difference = (totals := source.reduce(sums, form.width))[:7]
     local = mean_local(source.loss, *rest)
     hessian = local.curvature.dense(network.slices["kernels"]) + difference
     hessian = hessian.astype(float)
@@ -66,22 +59,22 @@ def full_pass(
 
 
 def _sums(
-    network: Network,
-    loss: Loss,
-    n_equations: int,
+    form: Form,
     additions: Additions,
     with_residual: bool,
     chunk: Chunk,
 ) -> tuple[Any, ...]:
-    """Also the network's own second-order blocks, and what the loss's expected Hessian
-    leaves out."""
-    batch, y, shares = chunk
+    """Also the network's own second-order blocks, and the difference below."""
+    (batch, y, shares), network, loss = chunk, form.network, form.loss
     run = network.forward(batch)
-    jacobian, difference = network.jacobian(run), 0.0
-    if (exact := loss.hessian(run.raw, y)) is not None:
-        lines = jacobian[:, 0, network.slices["kernels"]]
-        weights = shares * (exact - loss.fisher(run.raw, y))[:, 0, 0]
-        difference = (lines.T * weights) @ lines
+    if form.is_by_outputs:
+        *sums, ((jacobian, _),) = form.coupled(chunk, run)
+        difference = _left_out(loss, chunk, run.raw, jacobian.by_kernels(), sums[-1])
+    else:
+        dense = network.jacobian(run)
+        lines = dense[:, :, network.slices["kernels"]].T
+        difference = _left_out(loss, chunk, run.raw, lines)
+        sums = list(form.dense_sums(chunk, run.raw, dense))
     blocks: Any = 0.0
     is_bent = (
         with_residual and network.activation.second_derivative is not np.zeros_like
@@ -91,8 +84,25 @@ def _sums(
         scale = network.activation.second_derivative(batch.project(network.kernels))
         scale = scale * network.hidden_vjp(run, shares[:, None] * gradient)
         blocks = _weighted_outer_sums(network.kernel_features(batch).T, scale)
-    sums = gauss_newton_sums(loss, n_equations, chunk, run.raw, jacobian)
     return *sums, blocks, difference, *additions.of_residual(run, chunk, loss)
+
+
+def _left_out(
+    loss: Loss, chunk: Chunk, raw: Array, lines: Array, arrow: ByOutputs | None = None
+) -> Any:
+    """Of mean[L'' g gᵀ], by the expected Hessian or by the `arrow` of a softmax.
+
+    `lines` are the g: (n_kernel_entries, n_outputs, n_rows).
+    """
+    exact, is_rough = loss.hessian(raw, chunk.y), arrow is not None and loss.has_labels
+    if exact is None and not is_rough:
+        return 0.0
+    bends, known = loss.fisher(raw, chunk.y), 0.0 if arrow is None else arrow.kernels
+    if exact is not None:
+        bends, known = Fisher(exact.weights - bends.weights), 0.0
+    lines = lines.swapaxes(1, 2)
+    weighted = bends.weighted(chunk.shares).times(lines)
+    return np.tensordot(weighted, lines, ((1, 2), (1, 2))) - known
 
 
 def residual_effect(
@@ -115,7 +125,9 @@ def residual_effect(
         bends = network.activation.second_derivative(batch.project(network.kernels))
         bends = bends * network.hidden_vjp(run, np.ones((1, 1)))
         terms = batch.groups.sum(bends * batch.project(directions) ** 2).sum(axis=0)
-        weighted = chunk.shares * rows.loss.fisher(run.raw, chunk.y)[:, 0, 0] * terms
+        weighted = (
+            chunk.shares * rows.loss.fisher(run.raw, chunk.y).weights[:, 0] * terms
+        )
         return float(weighted @ terms), network.vjp(run, weighted[:, None])
 
     # At a minimum, the errors are orthogonal to whatever a step could fit.

@@ -7,6 +7,7 @@ import numpy as np
 from .._data.layout import Layout
 from .._data.sample import Sample
 from .._model.formula import Formula
+from .._model.losses import Loss
 from .._typing import Array
 from .contributions import Means, measure_means, peak_shares, summed_parts
 from .fitted import Model
@@ -42,10 +43,10 @@ def summarise_rows(model: Model, sample: Sample | None) -> Summary:
     least, most, work = _FOR_IMPORTANCES
     few = first(least, most, work / formula.layout.patch_size)
     means = measure_means(formula, *first(*_FOR_MEANS))
-    return Summary(means, _importances(formula, *few))
+    return Summary(means, _importances(formula, model.loss, *few))
 
 
-def _importances(formula: Formula, X: Array, shares: Array) -> Array:
+def _importances(formula: Formula, loss: Loss, X: Array, shares: Array) -> Array:
     """The mean squared change in the raw prediction, if a column is another row's."""
     layout, linear = formula.layout, formula.weights.linear
     cells = layout.cells(X)
@@ -59,6 +60,7 @@ def _importances(formula: Formula, X: Array, shares: Array) -> Array:
         shares = shares * np.roll(shares, len(shares) // 2)
     if formula.poolings:
         changes += _kernel_changes(formula, X, moves)
+    changes /= loss.scale  # Each target counts in its own spread.
     changes /= np.abs(changes).max() or 1  # The squares could overflow.
     squares = np.einsum("cno,cno,n->c", changes, changes, shares)
     return squares / squares.sum() if squares.sum() > 0 else np.full(size, 1 / size)

@@ -77,8 +77,7 @@ def _product(
     """The exact Hessian times `kernels`, shaped (m, n_kernels, frame.size)."""
     batch, y, shares = chunk
     run = network.forward(batch)
-    exact = loss.hessian(run.raw, y)
-    bend = shares[:, None, None] * (loss.fisher(run.raw, y) if exact is None else exact)
+    bend = (loss.hessian(run.raw, y) or loss.fisher(run.raw, y)).weighted(shares)
     part = replace(linearised(network, run, bend), features=[])
     own = None
     if network.activation.second_derivative is not np.zeros_like:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from .._data.survey import by_kind
 from .._device import DeviceArray, through_host, to_host
 from .._model.batch import Batch
 from .._model.formula import Formula
-from .._model.losses import Loss, Spread
+from .._model.losses import Loss, RegressionLoss, Spread
 from .._optim.curvature import Inverse
 from .._typing import Array
 from .fitted import Model
@@ -91,22 +92,31 @@ class Predictor:
 
 @dataclass(frozen=True)
 class Uncertainty:
-    """The spread of a model's prediction, for a single output."""
+    """The spread of a model's predictions. All but `inverse` are for a regressor."""
 
     model: Model
     predictor: Predictor
 
     @property
     def width(self) -> int:
-        return self.predictor.width + len(self.model.network.parameters)
+        network = self.model.network
+        return (
+            self.predictor.width
+            + len(network.parameters)
+            + network.n_outputs * (network.kernels.size + network.n_outputs)
+        )
+
+    @property
+    def _loss(self) -> RegressionLoss:
+        assert isinstance(self.model.loss, RegressionLoss)
+        return self.model.loss
 
     def mean_and_std(self, X: Array) -> Array:
-        """Two columns; the second is the standard deviation of a new observation."""
-        loss = self.model.loss
+        """Shaped (n_rows, 2, n_targets). The second is of a new observation."""
         raw, from_gaps = self.predictor.raw_and_variance(X)
-        spread = self.spread(self.model.gaps(unlabelled(X)).X, from_gaps[:, 0])
-        mean = loss.inverse_link(raw)[:, 0]
-        return np.column_stack([mean, loss.std(mean, spread)])
+        spread = self._spread(self.model.gaps(unlabelled(X)).X, from_gaps)
+        mean = self._loss.inverse_link(raw)
+        return np.stack([mean, self._loss.std(mean, spread)], axis=1)
 
     def interval(self, level: float, X: Array) -> Array:
         moments = self.mean_and_std(X)
@@ -115,9 +125,13 @@ class Uncertainty:
         return self._bounds(level, moments)
 
     def _bounds(self, level: float, moments: Array) -> Array:
-        mean, std = np.split(moments, 2, axis=1)
-        tails = (1 + np.array([-level, level])) / 2
-        return self.model.loss.interval(mean, np.maximum(std, 1e-15 * abs(mean)), tails)
+        means, stds = moments.transpose(1, 2, 0)[..., None]
+        stds, tails = np.maximum(stds, 1e-15 * abs(means)), np.array([-level, level])
+        bounds = [
+            self._loss.of_target(index).interval(mean, std, (1 + tails) / 2)
+            for index, (mean, std) in enumerate(zip(means, stds, strict=True))
+        ]
+        return np.stack(bounds, axis=2)
 
     @cached_property
     def inverse(self) -> Inverse:
@@ -127,20 +141,23 @@ class Uncertainty:
         )
 
     @property
-    def noise(self) -> float:
-        model = self.model
-        return max(model.noise * model.noise_ratio, model.loss.least_dispersion)
+    def noise(self) -> Any:
+        """Each target's dispersion, times its weight in the loss."""
+        model, loss = self.model, self.model.loss
+        least = loss.least_dispersions if isinstance(loss, RegressionLoss) else 0
+        return np.maximum(model.noise * model.noise_ratio, least * loss.target_weights)
 
-    def spread(self, X: Array, from_gaps: Array) -> Spread:
+    def _spread(self, X: Array, from_gaps: Array) -> Spread:
         """X is complete. `from_gaps` is a further variance, in the user's raw units."""
         model, network = self.model, self.model.network
-        variance = np.zeros(len(X), like=X)
+        variance = np.zeros(from_gaps.shape, like=X)
         if len(network.parameters):  # A plain network on rows of zeros has none.
-            jacobian = network.jacobian(network.forward(Batch(network.frame, X)))
-            variance = np.maximum(self.inverse.covariances(jacobian)[:, 0, 0], 0)
+            run = network.forward(Batch(network.frame, X))
+            covariances = self.inverse.row_covariances(network, run)
+            variance = np.maximum(np.einsum("naa->na", covariances), 0)
         variance *= self.noise / model.n_effective
         variance += self._beyond_the_data(X) + from_gaps / model.loss.scale**2
-        return Spread(variance, self.noise)
+        return Spread(variance, self.noise / model.loss.target_weights)
 
     def _beyond_the_data(self, X: Array) -> Array | float:
         """Past a feature's range, a fitted curve may as well keep a typical slope.
@@ -159,5 +176,6 @@ class Uncertainty:
         rates = np.zeros(len(kinds) + 1)
         each = np.divide(frame.sum_gain, spreads, 0 * spreads, where=spreads > 0)
         np.add.at(rates, layout.entries, np.broadcast_to(each, layout.entries.shape))
-        explained = np.clip(1 - model.noise, 0, 1) / max(frame.size - 1, 1)
-        return explained * groups.sum(excess @ rates[:-1]) ** 2
+        explained = np.clip(1 - model.noise / model.loss.target_weights, 0, 1)
+        reach = groups.sum(excess @ rates[:-1])[:, None]
+        return explained / max(frame.size - 1, 1) * reach**2

@@ -10,9 +10,9 @@ ALPHAS = np.logspace(-6, 6, 37)
 
 def best_ridge(
     features: Array, fixed: Array, target: Array, shares: Array, sample: Sample
-) -> tuple[float, float]:
-    """The best strength on `features`, beside `fixed` ones that have none, and its
-    held-out mean square error. `shares` weigh the rows of the sample."""
+) -> tuple[Array, Array]:
+    """Each target's best strength on `features`, beside `fixed` ones that have none,
+    and its held-out mean square error. `shares` weigh the rows of the sample."""
     root = np.sqrt(shares * sample.worth.n_effective)[:, None]
     span, _ = _principal_axes(root * fixed)
     design, values = (
@@ -36,9 +36,11 @@ def best_ridge(
         for index in sample.stacks(len(sample)):
             own, counts = basis[index], sample.counts[index, None]
             errors[:, index] = _without_clusters(own, counts, kept, errors[:, index])
-    losses = ((errors / root) ** 2).sum(axis=2) @ sample.judged_shares
-    best = len(alphas) - 1 - np.argmin(losses[::-1])
-    return float(alphas[best]), float(np.clip(losses[best], 1e-30, 1))
+    losses = sample.judged_shares @ (errors / root) ** 2
+    if sample.has_labels:  # The classes are one target.
+        losses = losses.sum(axis=1, keepdims=True)
+    best = len(alphas) - 1 - np.argmin(losses[::-1], axis=0)
+    return alphas[best], np.clip(losses.min(axis=0), 1e-30, 1)
 
 
 def _without_clusters(basis: Array, counts: Array, kept: Array, errors: Array) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from .._model.batch import Pass
+from .._model.jacobian import factored_jacobian
 from .._model.losses import Loss
 from .._model.network import Network
 from .._model.terms import TERMS
@@ -80,40 +81,39 @@ def p_values(
 ) -> dict[str, float]:
     """`inverse` is of the penalised curvature on `rows`. Their own residual is tested,
     unless another was `observed`."""
-    loss = rows.loss
-    parts, leanings = [], 0.0
+    loss, parts = rows.loss, []
+    leanings = np.zeros((_FLIPS + 1, len(network.parameters)))
     for batch, y, shares in rows.chunks:
         run = network.forward(batch)
-        signs = rng.choice([-1.0, 1.0], (len(y), 1, _FLIPS + 1))
-        signs[..., 0] = observed is None
-        flipped = (shares[:, None] * loss.gradient(run.raw, y))[:, :, None] * signs
-        lines = network.jacobian(run).reshape(run.raw.size, -1)
-        leanings += lines.T @ flipped.reshape(len(lines), -1).astype(lines.dtype)
-        kept = lines if lines.shape[1] * rows.n_rows < _KEPT_VALUES else None
-        parts.append(
-            (run, flipped, kept, shares[:, None, None] * loss.fisher(run.raw, y))
-        )
-    assert isinstance(leanings, np.ndarray)
+        signs = rng.choice([-1.0, 1.0], (len(y), _FLIPS + 1)).T[:, :, None]
+        signs[0] = observed is None
+        flipped = signs * (shares[:, None] * loss.gradient(run.raw, y))
+        jacobian = factored_jacobian(network, run)
+        is_kept = jacobian.tangents.size * len(rows.chunks) < _KEPT_VALUES
+        fisher = loss.fisher(run.raw, y).weighted(shares)
+        parts.append((run, flipped, jacobian if is_kept else None, fisher))
+        leanings += jacobian.pulled(flipped)
     if observed is not None:
-        leanings[:, 0] = observed.gradient
-    steps = inverse.solve(leanings)
+        leanings[0] = observed.gradient
+    steps = inverse.solve(leanings.T).T
 
     # What a step of descent could fit is taken out first.
     left = []
     for run, flipped, kept, fisher in parts:
-        lines = (
-            network.jacobian(run).reshape(run.raw.size, -1) if kept is None else kept
-        )
-        fitted = (lines @ steps.astype(lines.dtype)).reshape(flipped.shape)
-        cotangents = (flipped - fisher @ fitted).reshape(len(flipped), -1)
-        left.append(additions.scores(run, cotangents))
-    scores = [sum(chunks).reshape(-1, _FLIPS + 1) for chunks in zip(*left, strict=True)]
+        fitted = (kept or factored_jacobian(network, run)).times(steps)
+        cotangents = (flipped - fisher.times(fitted)).transpose(1, 2, 0)
+        left.append(additions.scores(run, cotangents.reshape(len(cotangents), -1)))
+    scores = [
+        np.sum(chunks, axis=0).reshape(-1, _FLIPS + 1)
+        for chunks in zip(*left, strict=True)
+    ]
 
     # The residual lost as much to the fit as the flips have now lost again.
-    inflation = 1 / max(1 - inverse.determined().sum() / rows.n_effective, 0.02)
+    n_values = rows.n_effective * loss.n_targets
+    inflation = 1 / max(1 - inverse.determined().sum() / n_values, 0.02)
     if observed is not None:
         # These rows tell only roughly what the step will do to the scores.
-        step_size = observed.gradient @ steps[:, 0] / (observed.noise + 1e-300)
+        step_size = observed.gradient @ steps[0] / (observed.noise + 1e-300)
         inflation *= rows.n_effective / observed.n_effective + step_size
         for score, total in zip(scores, observed.scores, strict=True):
             score[:, 0] += total.ravel()

@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .._data.sample import Sample
+from .._model.batch import Batch
 from .._model.formula import kernel_scales, leading_pooling
 from .._model.frame import Frame
+from .._model.jacobian import factored_jacobian
 from .._model.network import Network
 from .._model.terms import POSITIONS
 from .._optim.objective import HeldRows
@@ -21,7 +23,7 @@ _VALUES_AT_ONCE = 1_000_000
 
 
 class ClusteredErrors(NamedTuple):
-    """A sample with clusters, and the held-out raw predictions for its rows."""
+    """A sample with clusters or with several targets, and its held-out predictions."""
 
     sample: Sample
     rows: HeldRows
@@ -30,17 +32,26 @@ class ClusteredErrors(NamedTuple):
     def inflation(self, network: Network, directions: Array) -> Array:
         """The design effect along each column of `directions`, over the mean one.
 
-        It is a sandwich's variance by clusters, over that by rows.
+        It is a sandwich's variance by clusters, over that by rows. The targets of a
+        row may share their noise too.
         """
         sample, rows = self.sample, self.rows
         errors = rows.loss.gradient(self.raw, rows.y)
         errors = errors * (sample.shares / np.sqrt(sample.counts))[:, None]
-        moves = rows.stack(lambda b: network.jacobian(network.forward(b)) @ directions)
-        scores = np.einsum("na,nak->kn", errors, moves)
+
+        def moves(batch: Batch) -> Array:
+            jacobian = factored_jacobian(network, network.forward(batch))
+            return jacobian.times(directions.T).swapaxes(0, 1)
+
+        terms = (rows.stack(moves) * errors[:, None]).swapaxes(0, 1)
+        scores = terms.sum(axis=2)
+        by_rows = (scores**2).sum(axis=1)
         by_clusters = np.array([np.sum(sample.cluster_sums(s) ** 2) for s in scores])
-        sharing = np.fmax(by_clusters / (scores**2).sum(axis=1) - 1, 0)
-        sharing *= sample.expansion
-        return (1 + sharing) / (1 + sample.total_worth.sharing)
+        sharing = np.fmax(by_clusters / by_rows - 1, 0) * sample.expansion
+        inflation = (1 + sharing) / (1 + sample.total_worth.sharing)
+        if rows.loss.n_targets > 1:
+            inflation *= np.fmax(by_rows / (terms**2).sum(axis=(1, 2)), 1)
+        return inflation
 
 
 def standard_errors(model: Model, clustered: ClusteredErrors | None = None) -> Array:
@@ -81,7 +92,7 @@ def standard_errors(model: Model, clustered: ClusteredErrors | None = None) -> A
         each = (
             inverse.covariances(gradients[:, None])[:, 0, 0] for inverse in inverses
         )
-        if clustered is not None and len(ridge) <= DENSE_SIDE:
+        if clustered is not None and len(ridge) <= DENSE_SIDE * model.loss.n_targets:
             directions = inverses[0].solve(gradients.T)
             norms *= np.sqrt(clustered.inflation(network, directions))
         parts.append([norms, *each])
@@ -114,14 +125,14 @@ def _coef_gradients(model: Model) -> Iterator[Array]:
     shape = to_coef.shape[1], len(network.parameters)
     # A homogeneous kernel also takes the scale of its weights in the leading pooling.
     names, rates = [], network.kernels @ to_coef
+    units = (model.loss.scale / np.max(model.loss.scale)) ** 2
     if network.has_free_scale:
         names = [
             leading_pooling(network),
             *(n for n in POSITIONS if n in network.weights),
         ]
-        squares = (np.hstack([network.by_kernel(n) for n in names]) ** 2).sum(
-            axis=(1, 2)
-        )
+        sizes = np.hstack([network.by_kernel(n) for n in names]) ** 2 * units
+        squares = sizes.sum(axis=(1, 2))
         rates /= (network.activation.degree * squares + 1e-300)[:, None]
     step = max(_VALUES_AT_ONCE // (shape[0] * shape[1]), 1)
     for first in range(0, network.n_kernels, step):
@@ -130,7 +141,7 @@ def _coef_gradients(model: Model) -> Iterator[Array]:
         for kernel, lines in zip(kernels, gradients, strict=True):
             lines[:, kernel * len(own) : (kernel + 1) * len(own)] = own.T
             for name in names:
-                weights = network.by_kernel(name)[kernel].ravel()
+                weights = (network.by_kernel(name)[kernel] * units).ravel()
                 start = network.slices[name].start + kernel * len(weights)
                 lines[:, start : start + len(weights)] = np.outer(
                     rates[kernel], weights

@@ -50,12 +50,15 @@ def working_target(
         beside = beside or near
         slopes = beside.take(np.arange(0)).with_terms(beside.weights)
         linear = rows.stack(slopes.predict) - beside.weights["intercept"]
-    fisher = np.einsum("naa->n", rows.loss.fisher(raw, rows.y)) / raw.shape[1]
-    fisher = fisher + (0 if np.ptp(fisher) == 0 else 0.1 * fisher.mean())
+    fisher = rows.loss.fisher(raw, rows.y)
+    weights = fisher.diagonal
+    if fisher.contrasts is not None:  # The mean over the outputs stands for each.
+        weights = weights.sum(axis=1, keepdims=True) / raw.shape[1]
+    weights = weights + 0.1 * weights.mean(axis=0) * (np.ptp(weights, axis=0) > 0)
     # Where every row is certain, the weights all underflow.
-    fisher = np.maximum(fisher, np.finfo(float).eps)
-    values = raw - linear - rows.loss.gradient(raw, rows.y) / fisher[:, None]
-    shares = rows.shares * fisher
+    weights = np.maximum(weights, np.finfo(float).eps)
+    values = raw - linear - rows.loss.gradient(raw, rows.y) / weights
+    shares = rows.shares * (weights / weights.mean(axis=0)).mean(axis=1)
     return Target(rows, values, shares / shares.sum())
 
 

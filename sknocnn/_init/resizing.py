@@ -5,7 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from .._linalg import invert_factor, jittered_cholesky, least_squares
+from .._model.batch import Batch
 from .._model.frame import Frame
+from .._model.jacobian import factored_jacobian
 from .._model.network import Network, blank_network
 from .._model.terms import POOLINGS
 from .._optim.objective import HeldRows
@@ -119,7 +121,7 @@ def extended(
     residuals = -rows.loss.gradient(raw, rows.y)
     extra = target.centred(np.hstack([features, residuals]))
     if network.n_kernels and _affords_jacobian(network, rows):
-        own = rows.stack(lambda batch: network.jacobian(network.forward(batch))[:, 0])
+        own = rows.stack(network.first_jacobian)
     else:
         own = rows.stack(network.contributions)[:, :, 0]
     if own.size:
@@ -195,10 +197,15 @@ def pruned(network: Network, target: Target, count: int, noise: float = 1.0) -> 
     design = target.design(target.rows.stack(offered.contributions))
     owner = np.arange(design.shape[1]) % network.n_kernels
     if noise < _PRECISE and _affords_jacobian(network, target.rows):
-        lines = target.rows.stack(
-            lambda batch: network.jacobian(network.forward(batch))
-        )
-        moves = target.design(lines[..., network.slices["kernels"]].swapaxes(1, 2))
+
+        def by_kernels(batch: Batch) -> Array:
+            return (
+                factored_jacobian(network, network.forward(batch))
+                .by_kernels()
+                .transpose(2, 0, 1)
+            )
+
+        moves = target.design(target.rows.stack(by_kernels))
         design = np.hstack([design, moves])
         each = moves.shape[1] // network.n_kernels
         owner = np.r_[owner, np.arange(moves.shape[1]) // each]

@@ -17,6 +17,7 @@ from .._estimators.base import BaseCNN
 from .._estimators.summary import load_summary
 from .._inference.contributions import Attribution
 from .._inference.importances import Summary
+from .._model.losses import Quantile
 from .._typing import Array
 from .names import Names
 
@@ -40,6 +41,19 @@ class Subject:
     @property
     def loss_name(self) -> str:
         return storage.load_loss(self.estimator._state).name
+
+    @property
+    def has_output_axis(self) -> bool:
+        return self.estimator.max_weights_.ndim > 1
+
+    @property
+    def outputs(self) -> list[Any]:
+        """What names each: its class, its quantile's level, or its target's index."""
+        loss = storage.load_loss(self.estimator._state)
+        if isinstance(loss, Quantile) and loss.has_levels:
+            return loss.quantile.tolist()
+        targets = np.arange(loss.n_targets * loss.has_target_axis)
+        return np.asarray(getattr(self.estimator, "classes_", targets)).tolist()
 
     def transform(self, X: Any) -> Any:
         for step in self.steps:

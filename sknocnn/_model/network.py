@@ -201,6 +201,12 @@ class Network:
                 jacobian[:, output, where][:, output::n_outputs] = features
         return jacobian
 
+    def first_jacobian(self, batch: Batch) -> Array:
+        """That of a network of the first output alone: (n_rows, its parameters)."""
+        weights = {name: values[:, :1] for name, values in self.weights.items()}
+        single = replace(self, weights=weights)
+        return single.jacobian(single.forward(batch))[:, 0]
+
     def _features(self, hidden: Array, batch: Batch) -> dict[str, Array]:
         return {name: TERMS[name].features(hidden, batch) for name in self.weights}
 

@@ -9,6 +9,8 @@ from scipy.linalg import blas
 
 from .._device import DeviceArray
 from .._linalg import invert_factor, jittered_cholesky, solve
+from .._model.batch import Pass
+from .._model.network import Network
 from .._typing import Array
 
 
@@ -33,6 +35,15 @@ class Inverse(ABC):
         """The same for rows that are part of the curvature, with these `weights`."""
         return self.covariances(jacobian)
 
+    def row_covariances(self, network: Network, run: Pass) -> Array:
+        """The same for the Jacobian of each row of a pass."""
+        return self.covariances(network.jacobian(run))
+
+    @property
+    def summary(self) -> "Inverse":
+        """What gives its covariances."""
+        return self
+
 
 class Curvature(ABC):
     @abstractmethod
@@ -41,8 +52,12 @@ class Curvature(ABC):
     @abstractmethod
     def matvec(self, vector: Array) -> Array: ...
 
-    @abstractmethod
-    def dense(self, part: slice = slice(None)) -> Array: ...
+    def dense(self, part: slice = slice(None)) -> Array:
+        return self.matvec(np.eye(len(self.diagonal()))[part])[:, part]
+
+    def without_rows(self, n_effective: float) -> "Curvature":
+        """What a model may keep, once it has been fitted to so many rows."""
+        return self
 
     @abstractmethod
     def inverse(self, shift: Array) -> Inverse: ...
@@ -66,30 +81,6 @@ class Curvature(ABC):
         if isinstance(self, ByRows) and isinstance(other, ByRows):
             return from_rows(np.vstack([self.array, other.array]))
         return ByParameters(self.dense() + other.dense())
-
-
-def weighted_jacobian(jacobian: Array, weights: Array) -> Array:
-    """Lines whose Gram matrix is Σ jᵀ · weights · j. It may overwrite `jacobian`."""
-    if weights.shape[1] == 1:
-        jacobian *= np.sqrt(weights).astype(jacobian.dtype)
-    else:
-        jacobian = _roots(np.nan_to_num(weights)).astype(jacobian.dtype) @ jacobian
-    return jacobian.reshape(len(jacobian) * jacobian.shape[1], jacobian.shape[2])
-
-
-def _roots(matrices: Array) -> Array:
-    """Cholesky's upper factors of a stack of small semi-definite matrices.
-
-    LAPACK would take them one at a time, and a GPU's wants megabytes for each.
-    """
-    lines, left = [], matrices
-    for index in range(matrices.shape[1]):
-        pivot = left[:, index, index]
-        is_rounding = pivot <= 1e-14 * matrices[:, index, index]
-        line = left[:, index] / np.sqrt(np.where(is_rounding, np.inf, pivot))[:, None]
-        left = left - line[:, :, None] * line[:, None]
-        lines.append(line)
-    return np.stack(lines, axis=1)
 
 
 def from_rows(rows: Array, n_rows_in_all: int = 0) -> Curvature:

@@ -269,12 +269,19 @@ def _step(
 
 
 def _damping_scales(state: Descent) -> Array:
-    """The kernels, and each term's weights, are damped beside their own curvature."""
-    scales = state.local.curvature.diagonal().astype(float)
-    for where in state.penalty.network.slices.values():
-        scales[where] = scales[where].sum() / max(where.stop - where.start, 1)
+    """The kernels, and each term's weights in each target, are damped beside their own
+    curvature."""
+    scales, network = (
+        state.local.curvature.diagonal().astype(float),
+        state.penalty.network,
+    )
+    for name, where in network.slices.items():
+        own = scales[where].reshape(
+            -1, 1 if name == "kernels" else state.local.n_targets
+        )
+        own[:] = own.sum(axis=0) / max(len(own), 1)
     scales = np.maximum(scales, 1e-3 * scales.sum() / len(scales) + 1e-30)
-    return scales * np.where(state.penalty.network.is_nonlinear, 1, _LINEAR_DAMPING)
+    return scales * np.where(network.is_nonlinear, 1, _LINEAR_DAMPING)
 
 
 def _gain(objective: Objective, state: Descent, step: Array, end: Quadratic) -> float:

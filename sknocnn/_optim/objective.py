@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from math import inf, isfinite
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -14,13 +14,17 @@ from .._data.threads import map_reduce
 from .._data.training import Training
 from .._model.batch import Batch, Pass, RawBatch
 from .._model.frame import Frame
-from .._model.losses import Loss
+from .._model.jacobian import factored_jacobian
+from .._model.losses import Fisher, Loss, RegressionLoss
 from .._model.network import Network
 from .._typing import Array
-from .curvature import ByParameters, Curvature, from_rows, weighted_jacobian
+from .by_outputs import Coupled, by_outputs, is_by_outputs
+from .curvature import ByParameters, Curvature, from_rows
 from .products import ByProducts, is_matrix_free, linearised
 
 T = TypeVar("T")
+
+_MOST_SLACK = 0.25
 
 
 class Chunk(NamedTuple):
@@ -110,16 +114,18 @@ class Quadratic(NamedTuple):
     # The mean squared gradient over the mean Fisher weight. For squared error, the MSE.
     dispersion: float
     known_noise: float | None = None
+    n_targets: int = 1  # The dispersion is their total, each times its weight.
 
     @property
     def is_finite(self) -> bool:
         return isfinite(self.loss + float(self.curvature.diagonal().sum()))
 
     def noise(self, degrees_of_freedom: float, n_rows: float) -> float:
-        """The dispersion, made unbiased for the degrees of freedom used."""
+        """The dispersion of one value, made unbiased for the degrees of freedom."""
         if self.known_noise is not None:
             return self.known_noise
-        return self.dispersion / max(1 - degrees_of_freedom / n_rows, 0.02)
+        spare = max(1 - degrees_of_freedom / (n_rows * self.n_targets), 0.02)
+        return self.dispersion / (self.n_targets * spare)
 
     def with_optimism(self, degrees_of_freedom: float, n_rows: float) -> float:
         """The loss + noise · degrees of freedom / rows, as in Mallows' Cp."""
@@ -170,7 +176,7 @@ class MeanLoss:
 
     def evaluate(self, parameters: Array, ceiling: float = inf) -> Quadratic:
         network, source = self.network.with_parameters(parameters), self.source
-        loss, n_equations = source.loss, source.n_rows * network.n_outputs
+        loss, n_rows = source.loss, source.n_rows
         if self.curvature is not None:
             totals = source.reduce(
                 partial(_gradient_sums, network, loss), network.width
@@ -178,19 +184,24 @@ class MeanLoss:
             if totals[0] > ceiling:
                 return _too_high(parameters)
             return mean_local(loss, *totals, self.curvature(parameters))
-        sums = partial(_gauss_newton_sums, network, loss, n_equations)
         if not isinstance(source, HeldRows):
-            width = network.width + network.n_outputs * len(parameters)
-            return mean_local(loss, *source.reduce(sums, width))
+            form = Form.of(network, loss, n_rows)
+            return mean_local(loss, *source.reduce(form.sums, form.width))
 
         # A step that fails is spared the Jacobian.
         runs = source.map(network.forward)
         raw = np.concatenate([run.raw for run in runs])
-        if source.shares @ loss.deviance(raw, source.y) > ceiling:
+        if (value := float(source.shares @ loss.deviance(raw, source.y))) > ceiling:
             return _too_high(parameters)
         pairs = list(zip(source.chunks, runs, strict=True))
-        if not is_matrix_free(network, source.n_rows):
-            return mean_local(loss, *map_reduce(lambda pair: sums(*pair), pairs, add))
+        form = Form.of(network, loss, n_rows, is_once=False)
+        if form.is_by_outputs and loss.has_labels:
+            *rest, arrow, parts = map_reduce(lambda p: form.coupled(*p), pairs, add)
+            return mean_local(loss, *rest, Coupled(arrow, parts))
+        # Steps need not be much more accurate than the fit is.
+        form = form._replace(slack=min(value, _MOST_SLACK))
+        if form.is_by_outputs or not is_matrix_free(network, n_rows):
+            return mean_local(loss, *map_reduce(lambda p: form.sums(*p), pairs, add))
         *rest, parts = map_reduce(
             lambda p: _product_sums(network, loss, *p), pairs, add
         )
@@ -203,22 +214,24 @@ def _too_high(parameters: Array) -> Quadratic:
 
 def mean_local(loss: Loss, *sums: Any) -> Quadratic:
     value, squares, fisher, gradient, curvature = sums
-    if loss.has_dispersion:
-        dispersion = max(squares / (fisher or 1e-300), loss.least_dispersion)
-        return Quadratic(value, gradient, curvature, dispersion)
-    return Quadratic(value, gradient, curvature, 2 * value, loss.known_dispersion)
+    if not isinstance(loss, RegressionLoss):
+        return Quadratic(value, gradient, curvature, 2 * value, loss.known_dispersion)
+    least = loss.least_dispersions * loss.target_weights
+    dispersion = float(np.maximum(squares / (fisher + 1e-300), least).sum())
+    return Quadratic(value, gradient, curvature, dispersion, None, loss.n_targets)
 
 
 def _loss_sums(
     loss: Loss, raw: Array, chunk: Chunk
-) -> tuple[tuple[float, float, float], Array, Array]:
-    """The sums behind the loss and the dispersion; the weighted gradient and Fisher."""
+) -> tuple[tuple[float, Array, Array], Array, Fisher]:
+    """The sums behind the loss and the dispersion; the weighted gradient; and the
+    Fisher matrices, which are not weighted."""
     _, y, shares = chunk
-    gradient = loss.gradient(raw, y)
-    cotangent = shares[:, None] * gradient
-    fisher = shares[:, None, None] * loss.fisher(raw, y)
-    sums = shares @ loss.deviance(raw, y), np.vdot(cotangent, gradient)
-    return (*map(float, sums), float(np.einsum("naa->", fisher))), cotangent, fisher  # type: ignore[return-value]
+    gradient, fisher = loss.gradient(raw, y), loss.fisher(raw, y)
+    weights = fisher.weights
+    total = shares @ weights if len(weights) > 1 else shares.sum() * weights[0]
+    sums = float(shares @ loss.deviance(raw, y)), shares @ gradient**2, total
+    return sums, shares[:, None] * gradient, fisher
 
 
 def _gradient_sums(network: Network, loss: Loss, chunk: Chunk) -> tuple[Any, ...]:
@@ -231,27 +244,54 @@ def _product_sums(
     network: Network, loss: Loss, chunk: Chunk, run: Pass
 ) -> tuple[Any, ...]:
     sums, cotangent, fisher = _loss_sums(loss, run.raw, chunk)
-    return *sums, network.vjp(run, cotangent), [linearised(network, run, fisher)]
+    part = linearised(network, run, fisher.weighted(chunk.shares))
+    return *sums, network.vjp(run, cotangent), [part]
 
 
-def _gauss_newton_sums(
-    network: Network,
-    loss: Loss,
-    n_equations: int,
-    chunk: Chunk,
-    run: Pass | None = None,
-) -> tuple[Any, ...]:
-    run = run or network.forward(chunk.batch)
-    return gauss_newton_sums(loss, n_equations, chunk, run.raw, network.jacobian(run))
+class Form(NamedTuple):
+    """How the Gauss-Newton matrix of so many rows is formed, chunk by chunk."""
 
+    network: Network
+    loss: Loss
+    n_rows: int
+    is_by_outputs: bool
+    slack: float = 0.0  # For the Jacobian, if it is in factors.
 
-def gauss_newton_sums(
-    loss: Loss, n_equations: int, chunk: Chunk, raw: Array, jacobian: Array
-) -> tuple[Any, ...]:
-    """For `mean_local`. All the chunks together have `n_equations` raw predictions."""
-    sums, cotangent, fisher = _loss_sums(loss, raw, chunk)
-    lines = jacobian.reshape(cotangent.size, jacobian.shape[2])
-    gradient = (cotangent.ravel().astype(lines.dtype) @ lines).astype(float)
-    if fisher.size > 1 and fisher.shape[1] == 1 and fisher.min() == fisher.max():
-        return *sums, gradient, from_rows(lines, n_equations) * float(fisher.max())
-    return *sums, gradient, from_rows(weighted_jacobian(jacobian, fisher), n_equations)
+    @classmethod
+    def of(
+        cls, network: Network, loss: Loss, n_rows: int, is_once: bool = True
+    ) -> "Form":
+        return cls(network, loss, n_rows, is_by_outputs(network, loss, n_rows, is_once))
+
+    @property
+    def width(self) -> int:
+        """The values that it holds for each row."""
+        network, size = self.network, len(self.network.parameters)
+        if self.is_by_outputs:
+            return network.width + size + network.n_outputs * network.kernels.size
+        return network.width + network.n_outputs * size
+
+    def sums(self, chunk: Chunk, run: Pass | None = None) -> tuple[Any, ...]:
+        """For `mean_local`."""
+        run = run or self.network.forward(chunk.batch)
+        if self.is_by_outputs:
+            return self.coupled(chunk, run)[:-1]
+        return self.dense_sums(chunk, run.raw, self.network.jacobian(run))
+
+    def dense_sums(self, chunk: Chunk, raw: Array, jacobian: Array) -> tuple[Any, ...]:
+        sums, cotangent, fisher = _loss_sums(self.loss, raw, chunk)
+        lines = jacobian.reshape(cotangent.size, jacobian.shape[2])
+        gradient = (cotangent.ravel().astype(lines.dtype) @ lines).astype(float)
+        fisher = fisher.weighted(chunk.shares)
+        weights, n_equations = fisher.weights, self.n_rows * raw.shape[1]
+        if weights.size > 1 and raw.shape[1] == 1 and weights.min() == weights.max():
+            return *sums, gradient, from_rows(lines, n_equations) * float(weights.max())
+        return *sums, gradient, from_rows(fisher.rooted(jacobian), n_equations)
+
+    def coupled(self, chunk: Chunk, run: Pass) -> tuple[Any, ...]:
+        """The sums, and then a list of the factors that exact products need."""
+        sums, cotangent, fisher = _loss_sums(self.loss, run.raw, chunk)
+        jacobian = factored_jacobian(self.network, run, self.slack)
+        gradient = self.network.vjp(run, cotangent)
+        arrow = replace(by_outputs(jacobian, fisher, chunk.shares), slack=self.slack)
+        return *sums, gradient, arrow, [(jacobian, fisher.weighted(chunk.shares))]

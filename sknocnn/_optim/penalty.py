@@ -31,7 +31,8 @@ class Penalty:
     """Adds Σ strengths · parameters² / 2 to the summed loss of `network`.
 
     The precision of the kernels, and of the terms that read them, is `level` times
-    their entry in `precisions`. That of another term is its entry alone.
+    their entry in `precisions`. That of another term is its entry alone, which may
+    have a value for each output.
     """
 
     network: Network  # Only its shape matters.
@@ -77,7 +78,8 @@ class Penalty:
                 _first_directions(network) if directions is None else directions
             )
             for name, where in terms:
-                profile[where] = self.precisions.get(name, TERMS[name].prior)
+                by_output = profile[where].reshape(-1, network.n_outputs)
+                by_output[:] = self.precisions.get(name, TERMS[name].prior)
         return profile
 
     def on(self, network: Network) -> "Penalty":

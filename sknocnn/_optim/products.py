@@ -3,6 +3,7 @@
 Conjugate gradients solve its systems, preconditioned by its `Structured` summary.
 """
 
+from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import add
@@ -11,10 +12,11 @@ import numpy as np
 
 from .._data.threads import map_reduce
 from .._model.batch import Batch, Pass
+from .._model.losses import Fisher
 from .._model.network import Network
 from .._typing import Array
-from .curvature import ByParameters, Curvature, Inverse, weighted_jacobian
-from .structured import Structured, StructuredInverse
+from .curvature import ByParameters, Curvature, Inverse
+from .structured import Structured
 
 QUICK_SIDE = 1500  # A dense solve up to this side is quick, and has exact leverages.
 DENSE_SIDE = 2500  # Past this, not even one dense matrix is worth its cost.
@@ -50,7 +52,7 @@ class Linearised:
     batch: Batch
     slopes: Array  # Of raw by kernel · patch: (n_outputs, n_kernels, n_patches).
     features: list[Array]  # Of each free term.
-    fisher: Array  # (n_rows, n_outputs, n_outputs), times the rows' shares.
+    fisher: Fisher  # Times the rows' shares.
 
     def product(
         self, kernels: Array, weights: Array, own: Array | None = None
@@ -67,7 +69,7 @@ class Linearised:
         for features in self.features:
             part = weights[:, start : (start := start + features.shape[1])]
             raw += np.tensordot(part.astype(features.dtype), features, (1, 1))
-        cotangent = np.einsum("nab,mbn->man", self.fisher, raw)
+        cotangent = self.fisher.times(raw.swapaxes(1, 2)).swapaxes(1, 2)
         each = groups.spread(cotangent.astype(z.dtype))
         moved = np.einsum("mop,ojp->mjp", each, slopes)
         z = moved if own is None else moved + own * z
@@ -89,25 +91,42 @@ class Linearised:
             for output in range(n_outputs):
                 each[:, output, :, output] = features
             parts.append(each.reshape(n_rows, n_outputs, -1))
-        return weighted_jacobian(np.concatenate(parts, axis=2), self.fisher)
+        return self.fisher.rooted(np.concatenate(parts, axis=2))
 
 
-def linearised(network: Network, run: Pass, fisher: Array) -> Linearised:
+def linearised(network: Network, run: Pass, fisher: Fisher) -> Linearised:
     outputs = np.eye(network.n_outputs)[:, None]
     slopes = np.stack([run.slope * network.hidden_vjp(run, o) for o in outputs])
     features = [run.features[name] for name in network.free_terms]
     return Linearised(run.batch, slopes, features, fisher)
 
 
+class Summarised(Curvature):
+    """It has exact products. A summary that holds no rows stands in for the rest."""
+
+    @property
+    @abstractmethod
+    def summary(self) -> Curvature: ...
+
+    def diagonal(self) -> Array:
+        return self.summary.diagonal()
+
+    def inverse(self, shift: Array) -> Inverse:
+        return _ConjugateGradients(self, self.summary.inverse(shift))
+
+    @property
+    def resolution(self) -> float:
+        return self.summary.resolution
+
+
 @dataclass(frozen=True)
-class ByProducts(Curvature):
+class ByProducts(Summarised):
     network: Network
     parts: list[Linearised]
     n_effective: float
 
     @cached_property
     def summary(self) -> Structured:
-        """It holds no rows."""
         network, count = self.network, self.network.n_kernels
         kernels = np.nan_to_num(network.kernels)
         kernels /= np.linalg.norm(kernels, axis=1, keepdims=True) + 1e-300
@@ -130,9 +149,6 @@ class ByProducts(Curvature):
         core, across = map_reduce(sums, self.parts, _added)
         core = core.astype(self.parts[0].batch.dtype)  # Its floor follows the rounding.
         return Structured(span, core, across, self.n_effective * network.n_outputs)
-
-    def diagonal(self) -> Array:
-        return self.summary.diagonal()
 
     def matvec(self, vector: Array) -> Array:
         """For a vector, or for the lines of a matrix."""
@@ -163,27 +179,15 @@ class ByProducts(Curvature):
 
         return map_reduce(gram, self.parts, add).astype(self.parts[0].batch.dtype)
 
-    def inverse(self, shift: Array) -> Inverse:
-        return _ConjugateGradients(self, self.summary.inverse(shift))
-
     def __mul__(self, factor: float) -> Curvature:
-        parts = [replace(part, fisher=part.fisher * factor) for part in self.parts]
+        factors = np.array([factor])
+        parts = [replace(p, fisher=p.fisher.weighted(factors)) for p in self.parts]
         return replace(self, parts=parts)
 
-    @property
-    def resolution(self) -> float:
-        return self.summary.resolution
-
-
-def without_rows(curvature: Curvature, n_effective: float) -> Curvature:
-    """What a model may keep, once it has been fitted to so many rows."""
-    if not isinstance(curvature, ByProducts):
-        return curvature
-    if len(curvature.network.parameters) <= DENSE_SIDE:
-        return ByParameters(curvature.dense())
-    return replace(
-        curvature.summary, n_equations=n_effective * curvature.network.n_outputs
-    )
+    def without_rows(self, n_effective: float) -> Curvature:
+        if len(self.network.parameters) <= DENSE_SIDE:
+            return ByParameters(self.dense())
+        return replace(self.summary, n_equations=n_effective * self.network.n_outputs)
 
 
 def _added(
@@ -193,7 +197,7 @@ def _added(
 
 
 class _ConjugateGradients(Inverse):
-    def __init__(self, matrix: ByProducts, rough: StructuredInverse) -> None:
+    def __init__(self, matrix: Curvature, rough: Inverse) -> None:
         self.matrix, self.rough, self.shift = matrix, rough, rough.shift
 
     def solve(self, right: Array) -> Array:
@@ -226,3 +230,10 @@ class _ConjugateGradients(Inverse):
 
     def own_covariances(self, jacobian: Array, weights: Array) -> Array:
         return self.rough.own_covariances(jacobian, weights)
+
+    def row_covariances(self, network: Network, run: Pass) -> Array:
+        return self.rough.row_covariances(network, run)
+
+    @property
+    def summary(self) -> Inverse:
+        return self.rough

@@ -64,9 +64,6 @@ class Structured(Curvature):
         outside = self.across @ (kernels - kernels @ self.span @ self.span.T)
         return self.joined(outside, core @ self.core).reshape(vector.shape)
 
-    def dense(self, part: slice = slice(None)) -> Array:
-        return self.matvec(np.eye(len(self.diagonal()))[part])[:, part]
-
     def inverse(self, shift: Array) -> "StructuredInverse":
         return StructuredInverse(self, shift + self.floor)
 

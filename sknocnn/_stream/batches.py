@@ -22,7 +22,7 @@ from .._fit.trial import EXACT
 from .._inference.fitted import Model
 from .._inference.wild import ignored
 from .._model.batch import Batch
-from .._model.losses import Loss
+from .._model.losses import RegressionLoss
 from .._optim.penalty import IDENTIFIED, identification
 from .replay import MOMENT_ROWS, labelled, replayed, with_moments
 from .sketch import Sketch, SketchedPast, sketched_past, take_sketch
@@ -176,7 +176,7 @@ def _rival(
     fit = fit_rows(Training(ArrayRows(rows)), settings, monitor, seed, None)
     model = replace(
         fit.model,
-        loss=_in_units(held.loss, fit.model.loss),
+        loss=held.loss.in_units_of(fit.model.loss),
         survey=held.survey,
         n_effective=held.n_effective,
         noise_ratio=held.noise_ratio,
@@ -185,23 +185,20 @@ def _rival(
     return updated(replace(fit, model=model), past, new, settings, monitor)
 
 
-def _in_units(loss: Loss, other: Loss) -> Loss:
-    loss = loss.in_units_of(other) if loss.has_width else loss
-    return replace(loss, offset=other.offset, scale=other.scale)
-
-
 def _rescaled(model: Model, sample: Sample, share: float) -> Model:
     """A robust loss's width follows the errors of each batch, by the batch's share."""
     loss, network = model.loss, model.network
     if not loss.has_width or len(sample) < _ROWS_FOR_WIDTH:
         return model
+    assert isinstance(loss, RegressionLoss)
     raw = network.predict(Batch(network.frame, sample.block.X))
-    errors = (loss.standardise(sample.block.y) - raw)[:, 0]
-    precision = max(model.degrees_of_freedom, 1) / model.n_effective
+    errors = loss.standardise(sample.block.y) - raw
+    precision = max(model.degrees_of_freedom / loss.n_targets, 1) / model.n_effective
     wanted = loss.rescaled(errors, sample.shares, precision)
     old, new = vars(loss), vars(wanted)
     mixed = {
-        name: old[name] * (1 + share * (min(new[name] / old[name], _MOST_WIDENING) - 1))
+        name: old[name]
+        * (1 + share * (np.minimum(new[name] / old[name], _MOST_WIDENING) - 1))
         for name in ("width", "curvature")
     }
     loss = replace(loss, **mixed)
@@ -220,7 +217,8 @@ def _arrival(
     if (survey := take_survey(rows, layout)) is None:
         return None
     settings.loss.check(survey.y_low.min(), survey.y_high.max())
-    sample = draw_sample(rows, layout, survey, size, seed, settings.loss.takes_rates)
+    options = size, seed, settings.loss.takes_rates, settings.loss.has_labels
+    sample = draw_sample(rows, layout, survey, *options)
     usual = _flat(sample.block).X
     if len(sample) < _USUAL_ROWS:
         rng = np.random.default_rng(seed)
@@ -229,9 +227,7 @@ def _arrival(
     if wild.occur_in(survey):
         rows = rows.then(ignored(wild, model, sample.block))
         survey = take_survey(rows, layout) or survey
-        sample = draw_sample(
-            rows, layout, survey, size, seed, settings.loss.takes_rates
-        )
+        sample = draw_sample(rows, layout, survey, *options)
     if survey.has_gaps:
         rows = rows.then(model.gaps)
         sample = replace(sample, block=model.gaps(sample.block))
@@ -286,7 +282,7 @@ def _enough(settings: Settings) -> int:
 
 
 def _blank(settings: Settings) -> Block:
-    y = np.ones((1, getattr(settings.loss, "n_classes", 1)))
+    y = np.ones((1, settings.loss.n_columns))
     return Block(settings.layout.blank_row(), y)
 
 

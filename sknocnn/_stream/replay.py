@@ -10,7 +10,7 @@ from .._data.groups import UnequalGroups
 from .._data.layout import Patches
 from .._data.rows import ArrayRows, Block, unlabelled
 from .._inference.fitted import Model
-from .._model.losses import Spread
+from .._model.losses import RegressionLoss
 from .._typing import Array
 
 MOMENT_ROWS = 300  # Fewer are repeated, or their correlations would be dropped.
@@ -46,7 +46,7 @@ def _within_range(model: Model, X: Array) -> Array:
 def expected(model: Model, user_raw: Array) -> Array:
     """The mean target, as the loss reads it, at raw predictions in the user's units."""
     mean = model.loss.inverse_link(user_raw)
-    if model.loss.has_dispersion:
+    if not model.loss.has_labels:
         return mean
     class_weights = np.where(model.survey.y_high > 0, model.survey.y_high, 1)
     return mean / (mean / class_weights).sum(axis=1, keepdims=True)
@@ -56,12 +56,12 @@ def labelled(model: Model, X: Array, rng: np.random.Generator) -> Block:
     """With targets as the model believes them to be, and all its training weight."""
     formula, loss = model.formula, model.loss
     raw = ArrayRows(unlabelled(X)).concatenate(
-        formula.raw, len(formula.weights.intercept), formula.width
+        formula.raw, formula.weights.intercept.shape, formula.width
     )
     y = expected(model, raw)
-    if loss.has_dispersion:
-        noise = loss.std(y, Spread(0 * y, model.local.dispersion))
-        y = loss.within_range(y + noise * rng.standard_normal(y.shape))
+    if isinstance(loss, RegressionLoss):
+        dispersions = model.local.noise(0, 1) / loss.target_weights
+        y = loss.simulated(y, dispersions, rng.standard_normal(y.shape))
     return Block(X, y, np.full(len(X), model.survey.weight / len(X)))
 
 

@@ -6,7 +6,7 @@ features on synthetic rows, which are then moved until their moments are the tru
 So the synthetic rows need only cover the patches, and no fit can tell them from real.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -16,9 +16,11 @@ from .._data.survey import varies
 from .._inference.fitted import Model
 from .._linalg import jittered_cholesky, solve
 from .._model.batch import Batch
-from .._model.losses import Loss
+from .._model.jacobian import Jacobian, factored_jacobian
+from .._model.losses import Fisher, Loss
 from .._model.network import Network
-from .._optim.curvature import from_rows, weighted_jacobian
+from .._optim.by_outputs import by_outputs, is_by_outputs
+from .._optim.curvature import Curvature, from_rows
 from .._optim.objective import Chunk, Quadratic, Source
 from .._typing import Array
 from .replay import expected, replayed
@@ -47,7 +49,7 @@ def features(network: Network, batch: Batch) -> Array:
     probes = np.random.default_rng(0).standard_normal((_PROBES, frame.size))
     probes[:, :-1] /= np.sqrt(max(frame.size - 1, 1))
     hidden = np.tanh(batch.project(1.5 * probes))
-    parts = [_tangent(network, batch), groups.sum(hidden).T]
+    parts = [network.first_jacobian(batch), groups.sum(hidden).T]
     if "mean" in frame.layout.poolings:
         parts.append(groups.mean(hidden).T)
     if "columns" not in network.weights and len(frame.columns.index) <= _MOST_COLUMNS:
@@ -68,12 +70,6 @@ def _sums(network: Network, loss: Loss, chunk: Chunk) -> tuple[Array, Array]:
     return lines.T @ lines, lines.T @ (roots * gradient)
 
 
-def _tangent(network: Network, batch: Batch) -> Array:
-    weights = {name: values[:, :1] for name, values in network.weights.items()}
-    single = replace(network, weights=weights)
-    return single.jacobian(single.forward(batch))[:, 0]
-
-
 @dataclass(frozen=True)
 class SketchedPast:
     """The rows that `model` was fitted to, as synthetic rows `X` with true moments."""
@@ -86,23 +82,25 @@ class SketchedPast:
     def local(self, network: Network, loss: Loss, batch: Batch) -> Quadratic:
         """The past's loss at `network`. `batch` is X, in that network's frame."""
         run, count = network.forward(batch), len(self.X)
-        jacobian, known = network.jacobian(run), None
+        jacobian, known = factored_jacobian(network, run), None
         if self._is_own(network) and network.n_outputs == 1:
             step = network.parameters - self.model.network.parameters
             known = np.column_stack([step, np.eye(len(step))])
-        changes = [run.raw - self._raw(loss), jacobian.reshape(count, -1)]
-        moved, weights = self._moved(np.hstack(changes), known)
-        (change, jacobian), (along, turns) = (
-            np.split(values, [network.n_outputs], axis=1) for values in (moved, weights)
+        tangents = jacobian.tangents.reshape(-1, count).T
+        changes = np.hstack([run.raw - self._raw(loss), tangents, jacobian.features])
+        (change, moved), (along, turns) = (
+            _unstacked(values, jacobian) for values in self._moved(changes, known)
         )
-        jacobian = jacobian.reshape(count, network.n_outputs, -1)
         rise, cotangent, fisher = self._rise(loss, change)
         pull = self.sketch.gradient * (loss.scale / loss.unit)
-        gradient = np.tensordot(cotangent, jacobian, 2)
-        gradient += pull.ravel() @ turns.reshape(pull.size, -1)
-        past = self.model.local
+        gradient = (moved.pulled(cotangent[None]) + turns.pulled(pull[None]))[0]
+        past, shares = self.model.local, np.full(count, 1 / count)
         value = past.loss * self.model.loss.unit / loss.unit
-        curvature = from_rows(weighted_jacobian(jacobian, fisher))
+        curvature: Curvature
+        if is_by_outputs(network, loss, count, is_once=True):
+            curvature = by_outputs(moved, fisher, shares)
+        else:
+            curvature = from_rows(fisher.weighted(shares).rooted(moved.dense()))
         value = max(value + rise + np.vdot(pull, along), 0.0)
         return with_loss(past, value)._replace(gradient=gradient, curvature=curvature)
 
@@ -165,20 +163,27 @@ class SketchedPast:
     def _raw(self, loss: Loss) -> Array:
         return (self._own_raw[0] - loss.offset) / loss.scale
 
-    def _rise(self, loss: Loss, change: Array) -> tuple[float, Array, Array]:
+    def _rise(self, loss: Loss, change: Array) -> tuple[float, Array, Fisher]:
         """The loss beyond its linear part, as raw predictions change; each row's share
-        of its gradient; and of its Fisher weight."""
+        of its gradient; and their Fisher matrices."""
         count = len(change)
         if _has_even_fisher(loss):
-            fisher = loss.fisher(change, change) / count
-            cotangent = fisher[0] * change
+            fisher = loss.fisher(change, change)
+            cotangent = fisher.times(change) / count
             return float(np.vdot(cotangent, change)) / 2, cotangent, fisher
         own = self._own_raw[1]
         y = loss.standardise(expected(self.model, own @ loss.contrasts))
         start = (own - loss.offset) / loss.scale
         raw = start + change
         rise = np.mean(loss.deviance(raw, y) - loss.deviance(start, y))
-        return float(rise), loss.gradient(raw, y) / count, loss.fisher(raw, y) / count
+        return float(rise), loss.gradient(raw, y) / count, loss.fisher(raw, y)
+
+
+def _unstacked(values: Array, like: Jacobian) -> tuple[Array, Jacobian]:
+    """Columns of raw predictions, of tangents and of features, taken apart again."""
+    n_outputs, shape = like.loadings.shape[2], like.tangents.shape[:3]
+    raw, tangents, rest = np.split(values, np.cumsum([n_outputs, np.prod(shape)]), 1)
+    return raw, Jacobian(tangents.T.reshape(*shape, len(values)), like.loadings, rest)
 
 
 def sketched_past(
@@ -200,10 +205,10 @@ def sketched_past(
     if sketch is None:
         gradient = np.zeros((lines.shape[1], network.n_outputs))
         sketch = Sketch(lines[:count].T @ lines[:count] / count, gradient)
-        if _has_even_fisher(loss) and size:
+        if _has_even_fisher(loss) and size and network.n_outputs == 1:
             curvature = model.local.curvature
             dense = curvature.dense().astype(float)
-            gram = dense / loss.fisher(X, X)[0, 0, 0]
+            gram = dense / loss.fisher(X, X).weights[0, 0]
             # What balances the ridge, as far as a gradient of these rows could.
             ridge = model.penalty.strengths / model.n_effective
             step = curvature.inverse(ridge).solve(ridge * network.parameters)

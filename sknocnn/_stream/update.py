@@ -154,7 +154,9 @@ def updated(
 
     penalty = replace(model.penalty, is_adaptive=False)
     if settings.alpha is not None:
-        alpha = settings.alpha * model.n_effective / survey.weight
+        alpha = (
+            settings.alpha * model.n_effective / (survey.weight * model.loss.n_targets)
+        )
         penalty = make_penalty(network, alpha, 0)
     monitor.begin("all rows")
     size = len(network.parameters)

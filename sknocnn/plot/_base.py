@@ -80,28 +80,28 @@ def say_no_kernels(ax: Axes) -> None:
     ax.text(0.5, 0.5, message, ha="center", va="center", transform=ax.transAxes)
 
 
-def class_index(subject: Subject, target: Any) -> int:
-    classes = list(getattr(subject.estimator, "classes_", ()))
-    if target not in classes:
-        known = f"one of {np.array(classes).tolist()}" if classes else "None"
+def output_index(subject: Subject, target: Any) -> int:
+    if target not in (outputs := subject.outputs):
+        known = f"one of {outputs}" if outputs else "None"
         raise ValueError(f"target must be {known} for this model, got {target!r}.")
-    return classes.index(target)
+    return outputs.index(target)
 
 
 def raw_scale(subject: Subject, target: Any = None) -> str:
     """What the raw prediction is. Two classes have just one, that of the second."""
     classes = list(getattr(subject.estimator, "classes_", ()))
+    index = None if target is None else output_index(subject, target)
     if len(classes) == 2:
-        if target is not None and not class_index(subject, target):
+        if index == 0:
             raise ValueError(
                 f"With two classes, the display shows the log odds of {classes[1]}. "
                 "Leave target at None."
             )
         return f"log odds of {classes[1]}"
-    if target is not None:
-        class_index(subject, target)
-        return f"logit of {target}"
-    if len(classes):
-        return "logit"
-    is_log = subject.loss_name in ("poisson", "gamma")
-    return "log prediction" if is_log else "prediction"
+    if classes:
+        return "logit" if index is None else f"logit of {target}"
+    name = "log " * (subject.loss_name in ("poisson", "gamma")) + "prediction"
+    if index is None:
+        return name
+    is_level = isinstance(subject.outputs[index], float)
+    return f"{name} of {'quantile' if is_level else 'target'} {target}"

@@ -11,9 +11,9 @@ from ..inspection import patch_contributions
 from ._base import (
     Display,
     active_kernels,
-    class_index,
     heat_map,
     label_patches,
+    output_index,
     raw_scale,
     say_no_kernels,
 )
@@ -79,8 +79,9 @@ class ContributionDisplay(Display):
             Rows, as `estimator.predict` takes them.
         sample : int, default=0
             The position of the row to explain.
-        target : class label, default=None
-            With more than two classes, the one to explain; by default, the likeliest.
+        target : class label, target index or quantile level, default=None
+            The output to explain, if there are several. By default it is the likeliest
+            class, or else the last.
         ax : Axes, default=None
             Where to draw.
 
@@ -99,8 +100,9 @@ class ContributionDisplay(Display):
         baseline, names = parts.baseline, subject.names(X)
         if np.ndim(baseline):
             likeliest = np.argmax(baseline + controls + patches.sum(axis=0))
-            target = subject.estimator.classes_[likeliest] if target is None else target
-            at = class_index(subject, target)
+            usual = likeliest if subject.loss_name == "log_loss" else -1
+            target = subject.outputs[usual] if target is None else target
+            at = output_index(subject, target)
             patches, controls, baseline = patches[:, at], controls[at], baseline[at]
         grid = names.layout.grid
         return cls(
@@ -179,8 +181,8 @@ class OutputWeightsDisplay(Display):
         ----------
         estimator : estimator
             The fitted model, or a Pipeline that ends in it.
-        target : class label, default=None
-            With more than two classes, the one to show; by default, the last.
+        target : class label, target index or quantile level, default=None
+            The output to show, if there are several; by default, the last.
         ax : Axes, default=None
             Where to draw.
 
@@ -191,10 +193,10 @@ class OutputWeightsDisplay(Display):
         """
         subject = subject_of(estimator)
         model, names, kept = subject.estimator, subject.names(), active_kernels(subject)
-        has_class_axis = model.max_weights_.ndim > 1
-        target = model.classes_[-1] if has_class_axis and target is None else target
+        has_axis = subject.has_output_axis
+        target = subject.outputs[-1] if has_axis and target is None else target
         title = raw_scale(subject, target)
-        at = (kept, class_index(subject, target)) if has_class_axis else (kept,)
+        at = (kept, output_index(subject, target)) if has_axis else (kept,)
         pooled = {
             name: getattr(model, f"{name}_weights_")[at]
             for name in ("mean", "max")
@@ -208,7 +210,7 @@ class OutputWeightsDisplay(Display):
             patch_names=["sum"] if is_ragged else names.patches,
             axis_name="pooling" if is_ragged else names.axis,
         ).plot(ax)
-        if has_class_axis and display.ax_ is not None:
+        if has_axis and display.ax_ is not None:
             display.ax_.set_title(title)
         return display
 

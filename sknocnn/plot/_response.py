@@ -3,14 +3,19 @@
 from typing import Any, Self
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
 from sklearn.utils import Bunch
 
 from .._inspection.subject import subject_of
+from .._typing import Array
 from ..inspection import response_curve
-from ._base import DIVERGING, Display, class_index, label_patches, raw_scale
+from ._base import DIVERGING, Display, label_patches, output_index, raw_scale
 
 _MOST_VARIABLES = 6
+_MOST_IN_A_LEGEND, _ORDERED = 10, "viridis"  # More curves take colours in order.
 _MOST_IN_A_ROW = 3
 _MOST_POINTS = 10  # Fewer values are drawn as points, with error bars.
 _RUG_TICKS = 200
@@ -29,7 +34,7 @@ class ResponseDisplay(Display):
     surface : bool, default=False
         Whether to draw the surface beneath each curve.
     class_names : list of str, default=None
-        Labels for the last axis of curves that have one for the class.
+        Labels for the last axis of curves that have one for the class or target.
     patch_names : list of str, default=None
         Labels for the patches.
     axis_name, raw_name : str, default="patch" and "prediction"
@@ -84,8 +89,8 @@ class ResponseDisplay(Display):
         surface : bool, default=None
             Whether to draw each effect by patch too. By default it is drawn if rows
             have several positions, and each panel has one curve.
-        target : class label, default=None
-            With more than two classes, the one to show; by default, all.
+        target : class label, target index or quantile level, default=None
+            The output to show, if there are several; by default, all.
         ax : Axes or array of Axes, default=None
             Where to draw. One Axes is divided into panels.
 
@@ -109,11 +114,11 @@ class ResponseDisplay(Display):
 
         class_names = None
         if curves[0].effect.ndim > 1 and target is None:
-            class_names = list(map(str, subject.estimator.classes_))
+            class_names = list(map(str, subject.outputs))
         elif curves[0].effect.ndim > 1:
             for curve in curves:
                 for key in ("effect", "std", "by_patch"):
-                    curve[key] = curve[key][..., class_index(subject, target)]
+                    curve[key] = curve[key][..., output_index(subject, target)]
         if surface is None:
             has_room = not np.ndim(ax) or np.size(ax) == 2 * len(curves)
             surface = names.layout.n_patches > 1 and not class_names and has_room
@@ -130,7 +135,9 @@ class ResponseDisplay(Display):
         """Draw the display on `ax`, or in a new figure, and return it."""
         count = len(self.curves)
         if self.surface and self.curves[0].effect.ndim > 1:
-            raise ValueError("A surface shows one class. Name it with target.")
+            raise ValueError(
+                "A surface shows one class or target. Name it with target."
+            )
         n_rows = -(-count // _MOST_IN_A_ROW)
         shape = (2, count) if self.surface else (n_rows, -(-count // n_rows))
         if np.ndim(ax) and not self.surface and np.size(ax) >= count:
@@ -142,15 +149,22 @@ class ResponseDisplay(Display):
                 panel.sharey(panels[0, 0])
         for panel in panels[: 1 if self.surface else None, 0]:
             panel.set_ylabel(f"change in {self.raw_name}")
-        if self.class_names:
+        if self.class_names and len(self.class_names) <= _MOST_IN_A_LEGEND:
             beside = panels[0, min(count, shape[1]) - 1]
             beside.legend(loc="upper left", bbox_to_anchor=(1, 1))
+        elif self.class_names:
+            self._colour_key(panels, self.class_names)
         if self.surface:
             self._surfaces(panels)
         else:
             for panel in panels.flat[count:]:
                 panel.set_axis_off()
         return self
+
+    def _colour_key(self, panels: Array, names: list[str]) -> None:
+        colours = ScalarMappable(Normalize(0, len(names) - 1), _ORDERED)
+        bar = self.figure_.colorbar(colours, ax=panels.ravel().tolist())
+        label_patches(bar.ax.yaxis, names, "")
 
     def _curve(self, panel: Axes, curve: Bunch) -> None:
         values = curve["values"]
@@ -159,6 +173,10 @@ class ResponseDisplay(Display):
             for part in (curve.effect, 1.96 * curve.std)
         )
         labels = self.class_names or [""] * len(effects)
+        if len(effects) > _MOST_IN_A_LEGEND:
+            panel.set_prop_cycle(
+                color=colormaps[_ORDERED](np.linspace(0, 1, len(effects)))
+            )
         for effect, margin, label in zip(effects, margins, labels, strict=True):
             if len(values) <= _MOST_POINTS:
                 panel.errorbar(values, effect, margin, fmt="o:", ms=4, label=label)

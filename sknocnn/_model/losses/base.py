@@ -7,12 +7,12 @@ A loss works on a standardised target and on standardised raw predictions, shape
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy import special
 
 from ..._typing import Array
+from .fisher import Fisher
 
 
 def unseen_share(n_seen: Array) -> Array:
@@ -20,44 +20,54 @@ def unseen_share(n_seen: Array) -> Array:
     return 0.5 / (n_seen + 1)
 
 
-class Spread(NamedTuple):
-    """The variance of each raw prediction, and the dispersion of y around it."""
-
-    raw: Array
-    dispersion: float
-
-
 @dataclass(frozen=True)
 class Loss(ABC):
-    offset: Array | float = 0.0
-    scale: float = 1.0
-    smoothing: Array | float = field(default=0.0, kw_only=True)  # See `smoothed`.
+    """With an axis for the targets, each field has an entry for each of them."""
+
+    offset: Any = 0.0
+    scale: Any = 1.0
+    smoothing: Any = field(default=0.0, kw_only=True)  # See `smoothed`.
+    target_weights: Any = field(default=1.0, kw_only=True)  # On each one's deviance.
 
     name: ClassVar[str]
     is_quadratic: ClassVar[bool] = False
-    has_dispersion: ClassVar[bool] = True
+    has_labels: ClassVar[bool] = False  # If not, it has a dispersion to estimate.
     has_width: ClassVar[bool] = False
     takes_rates: ClassVar[bool] = False  # With exposures as their weights.
 
     @property
+    def n_targets(self) -> int:
+        """A label is one, and each level of a quantile is one."""
+        return int(np.size(self.target_weights))
+
+    @property
+    def has_target_axis(self) -> bool:
+        return np.ndim(self.target_weights) > 0
+
+    @property
+    def n_columns(self) -> int:
+        """Of y, as the loss reads it."""
+        return self.n_targets
+
+    @property
+    def n_answers(self) -> float:
+        """How many questions a row's y answers."""
+        return self.n_targets
+
+    @property
     def contrasts(self) -> Array:
         """Right-multiplies raw predictions to give the user's outputs."""
-        return np.ones((1, 1))
+        return np.eye(self.n_targets)
 
     @property
     def identity(self) -> tuple[object, ...]:
         """What the user chose, as opposed to what the data set."""
-        return self.name, getattr(self, "quantile", None), self.contrasts.shape
+        return self.name, np.shape(self.target_weights), self.n_columns
 
     @property
     def unit(self) -> float:
         """Converts a deviance to the user's units."""
-        return self.scale**2
-
-    @property
-    def least_dispersion(self) -> float:
-        """What y must have, however well a fit follows its training rows."""
-        return 0.0
+        return 1.0
 
     @property
     def known_dispersion(self) -> float:
@@ -68,7 +78,7 @@ class Loss(ABC):
         """Refuse a y with this range, if the loss cannot take it."""
 
     @abstractmethod
-    def null_fit(self, y: Array, shares: Array, y_range: float) -> Self:
+    def null_fit(self, y: Array, shares: Array, y_range: Array) -> Self:
         """The loss, centred on the best constant for a sample of the user's y."""
 
     def smoothed(self, y: Array, counts: Array) -> Self:
@@ -84,8 +94,12 @@ class Loss(ABC):
     def unsmoothed(self) -> Self:
         return replace(self, smoothing=0.0)
 
-    def standardise(self, y: Array) -> Array:
-        return (y - self.offset) / self.scale
+    def in_units_of(self, other: Self) -> Self:
+        """The same function of the user's values, standardised as `other` is."""
+        return replace(self, offset=other.offset, scale=other.scale)
+
+    @abstractmethod
+    def standardise(self, y: Array) -> Array: ...
 
     @abstractmethod
     def deviance(self, raw: Array, y: Array) -> Array:
@@ -95,11 +109,11 @@ class Loss(ABC):
     def gradient(self, raw: Array, y: Array) -> Array:
         """Of `deviance`, by `raw`."""
 
-    def fisher(self, raw: Array, y: Array) -> Array:
-        """The expected Hessian: (n_rows or 1, n_outputs, n_outputs)."""
-        return np.ones((1, 1, 1))
+    @abstractmethod
+    def fisher(self, raw: Array, y: Array) -> Fisher:
+        """The expected Hessian."""
 
-    def hessian(self, raw: Array, y: Array) -> Array | None:
+    def hessian(self, raw: Array, y: Array) -> Fisher | None:
         """The exact Hessian, where it is not `fisher`."""
         return None
 
@@ -109,43 +123,3 @@ class Loss(ABC):
     def averaged(self, user_raws: Array) -> Array:
         """The raw prediction whose inverse link is the mean of those of a stack."""
         return user_raws.mean(axis=0)
-
-    def carried(self, y: Array, source: Array, destination: Array) -> Array:
-        """The user's y, had the same noise met another raw prediction."""
-        return y + (destination - source)
-
-    def within_range(self, y: Array) -> Array:
-        """The nearest of the user's targets that the loss can take."""
-        return y
-
-    def rescaled(self, errors: Array, shares: Array, precision: float) -> Self:
-        """The loss, fitted to a model's held-out `errors`, y − raw, if it has a width.
-
-        `precision` is the model's degrees of freedom as a share of the rows.
-        """
-        return self
-
-    def in_units_of(self, other: Self) -> Self:
-        """The same function of the user's values, standardised as `other` is."""
-        return other
-
-    def is_near(self, other: Self) -> bool:
-        """Whether a minimum of this loss will do for the `rescaled` other."""
-        return True
-
-    def recentring(self, errors: Array, shares: Array) -> float:
-        """What to add to the intercept, given held-out errors."""
-        return 0.0
-
-    def pearson(self, raw: Array, y: Array) -> tuple[Array, Array]:
-        """Each row's squared error, and what a dispersion of 1 would make it."""
-        squares = self.gradient(raw, y)[:, 0] ** 2
-        return squares, np.broadcast_to(self.fisher(raw, y)[:, 0, 0], squares.shape)
-
-    def std(self, mean: Array, spread: Spread) -> Array:
-        """Of a new observation, in the user's units."""
-        return self.scale * np.sqrt(spread.dispersion + spread.raw)
-
-    def interval(self, mean: Array, std: Array, tails: Array) -> Array:
-        """Quantiles of a new observation; `mean` and `std` are columns."""
-        return mean + std * special.ndtri(tails)

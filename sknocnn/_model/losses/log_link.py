@@ -1,13 +1,14 @@
 """The Poisson and gamma losses, for counts and positive amounts."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
 
 from ..._typing import Array
-from .base import Loss, Spread, unseen_share
+from .base import unseen_share
+from .regression import RegressionLoss, Spread
 from .scales import mean_and_spread
 
 _LARGEST_EXPONENT = 200
@@ -15,11 +16,11 @@ _WIDEST_COUNTS = 1e6  # Past this spread, whole numbers are as good as continuou
 
 
 @dataclass(frozen=True)
-class _LogLink(Loss):
+class _LogLink(RegressionLoss):
     """The standardised target has mean 1."""
 
-    def null_fit(self, y: Array, shares: Array, y_range: float) -> Self:
-        mean, spread = mean_and_spread(y[:, 0], shares, y_range)
+    def _centred(self, y: Array, shares: Array, y_range: float) -> Self:
+        mean, spread = mean_and_spread(y, shares, y_range)
         mean = mean or spread / len(y)
         return replace(self, offset=np.log(mean), scale=min(spread / mean, 1))
 
@@ -46,19 +47,19 @@ class _LogLink(Loss):
 
 @dataclass(frozen=True)
 class Poisson(_LogLink):
-    is_count: bool = False  # Whether y is whole numbers, rather than rates.
-    grain: float = 0.0  # The least positive y, times the share of zeros.
+    is_count: Any = False  # Whether y is whole numbers, rather than rates.
+    grain: Any = 0.0  # The least positive y, times the share of zeros.
     name = "poisson"
     takes_rates = True
 
     @property
-    def unit(self) -> float:
-        return self.scale**2 * float(np.exp(self.offset))
+    def _units(self) -> Any:
+        return self.scale**2 * np.exp(self.offset)
 
     @property
-    def least_dispersion(self) -> float:
+    def least_dispersions(self) -> Any:
         """A y of mean μ that is either 0 or at least g has a variance of μ (g − μ)."""
-        return self.grain / self.unit
+        return self.grain / self._units
 
     def check(self, low: float, high: float) -> None:
         if low < 0:
@@ -67,32 +68,32 @@ class Poisson(_LogLink):
                 "rows, or use another loss."
             )
 
-    def null_fit(self, y: Array, shares: Array, y_range: float) -> Self:
-        grain = shares @ (y[:, 0] == 0) * y[y > 0].min(initial=y.max())
-        centred = super().null_fit(y, shares, y_range)
+    def _centred(self, y: Array, shares: Array, y_range: float) -> Self:
+        grain = shares @ (y == 0) * y[y > 0].min(initial=y.max())
+        centred = super()._centred(y, shares, y_range)
         return replace(centred, is_count=not (y % 1).any(), grain=float(grain))
 
     def smoothed(self, y: Array, counts: Array) -> Self:
         """If most rows are 0, the others give half an event to all."""
-        n_events = counts @ (y[:, 0] > 0)
+        n_events = counts @ (y > 0)
         share_of_zeros = 1 - n_events / counts.sum()
         return replace(self, smoothing=share_of_zeros * unseen_share(n_events))
 
     def standardise(self, y: Array) -> Array:
         return super().standardise(y) * (1 - self.smoothing) + self.smoothing
 
-    def deviance(self, raw: Array, y: Array) -> Array:
+    def _deviances(self, raw: Array, y: Array) -> Array:
         mean = self._mean(raw)
-        return (mean * _excess(y / mean))[:, 0] / self.scale**2
+        return mean * _excess(y / mean) / self.scale**2
 
-    def gradient(self, raw: Array, y: Array) -> Array:
+    def _slopes(self, raw: Array, y: Array) -> Array:
         return (self._mean(raw) - y) / self.scale
 
-    def fisher(self, raw: Array, y: Array) -> Array:
-        return self._mean(raw)[:, :, None]
+    def _expected_bends(self, raw: Array) -> Array:
+        return self._mean(raw)
 
-    def within_range(self, y: Array) -> Array:
-        return np.maximum(y, 0)
+    def simulated(self, mean: Array, dispersion: Array, noise: Array) -> Array:
+        return np.maximum(super().simulated(mean, dispersion, noise), 0)
 
     def std(self, mean: Array, spread: Spread) -> Array:
         noise = spread.dispersion * np.exp(self.offset) / mean
@@ -119,17 +120,18 @@ class Gamma(_LogLink):
                 'or use loss="poisson", which allows zeros.'
             )
 
-    def deviance(self, raw: Array, y: Array) -> Array:
-        ratio = (y / self._mean(raw))[:, 0]
+    def _deviances(self, raw: Array, y: Array) -> Array:
+        ratio = y / self._mean(raw)
         return (ratio - 1 - np.log(ratio)) / self.scale**2
 
-    def gradient(self, raw: Array, y: Array) -> Array:
+    def _slopes(self, raw: Array, y: Array) -> Array:
         return (1 - y / self._mean(raw)) / self.scale
 
-    def hessian(self, raw: Array, y: Array) -> Array:
-        return (y / self._mean(raw))[:, :, None]
+    def _bends(self, raw: Array, y: Array) -> Array:
+        return y / self._mean(raw)
 
-    def within_range(self, y: Array) -> Array:
+    def simulated(self, mean: Array, dispersion: Array, noise: Array) -> Array:
+        y = super().simulated(mean, dispersion, noise)
         return np.maximum(y, 1e-3 * np.exp(self.offset))
 
     def std(self, mean: Array, spread: Spread) -> Array:

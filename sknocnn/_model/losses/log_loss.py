@@ -1,6 +1,7 @@
 """The loss for classes."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy import linalg, special
 
 from ..._typing import Array
 from .base import Loss, unseen_share
+from .fisher import Fisher
 
 
 @dataclass(frozen=True)
@@ -21,9 +23,17 @@ class LogLoss(Loss):
     n_classes: int = 2
     weight: float = 1.0  # Σw² / Σw of the class weights: the loss's own dispersion.
     name = "log_loss"
-    has_dispersion = False
+    has_labels = True
 
     @property
+    def n_columns(self) -> int:
+        return self.n_classes
+
+    @property
+    def n_answers(self) -> float:
+        return float(np.log2(self.n_classes))
+
+    @cached_property
     def contrasts(self) -> Array:
         if self.n_classes == 2:
             return np.ones((1, 1))
@@ -37,7 +47,7 @@ class LogLoss(Loss):
     def _to_logits(self) -> Array:
         return np.array([[-0.5, 0.5]]) if self.n_classes == 2 else self.contrasts
 
-    def null_fit(self, y: Array, shares: Array, y_range: float) -> Self:
+    def null_fit(self, y: Array, shares: Array, y_range: Array) -> Self:
         # Half a row of each class keeps one that is absent finite.
         logits = np.log(shares @ y + 0.5 * (shares @ y).sum() / len(y))
         weights = y.sum(axis=1)
@@ -52,26 +62,29 @@ class LogLoss(Loss):
 
     def standardise(self, y: Array) -> Array:
         given = y * self.smoothing
-        received = (given.sum(axis=1, keepdims=True) - given) / (self.n_classes - 1)
+        received = (_totals(given) - given) / (self.n_classes - 1)
         return y - given + received
 
     def _log_chances(self, raw: Array) -> Array:
-        logits = (raw + self.offset) @ self._to_logits
-        logits = logits - logits.max(axis=1, keepdims=True)
-        return logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
+        # Reductions are quick only across lines, so each class gets a line.
+        logits = self._to_logits.T @ (raw + self.offset).T
+        logits -= logits.max(axis=0)
+        logits -= np.log(np.exp(logits).sum(axis=0))
+        return logits.T
 
     def deviance(self, raw: Array, y: Array) -> Array:
-        return -(y * self._log_chances(raw)).sum(axis=1)
+        return -np.einsum("nc,nc->n", y, self._log_chances(raw))
 
     def gradient(self, raw: Array, y: Array) -> Array:
-        expected = np.exp(self._log_chances(raw)) * y.sum(axis=1, keepdims=True)
+        expected = np.exp(self._log_chances(raw)) * _totals(y)
         return (expected - y) @ self._to_logits.T
 
-    def fisher(self, raw: Array, y: Array) -> Array:
-        chances = np.exp(self._log_chances(raw))
-        centred = self._to_logits - (chances @ self._to_logits.T)[:, :, None]
-        weighted = centred * (chances * y.sum(axis=1, keepdims=True))[:, None]
-        return weighted @ centred.swapaxes(1, 2)
+    def fisher(self, raw: Array, y: Array) -> Fisher:
+        weights = np.exp(log_chances := self._log_chances(raw))
+        weights *= _totals(y)
+        if self.n_classes == 2:
+            return Fisher(weights[:, :1] * np.exp(log_chances[:, 1:]))
+        return Fisher(weights, self.contrasts)
 
     def inverse_link(self, user_raw: Array) -> Array:
         logits = user_raw @ self._to_logits if self.n_classes == 2 else user_raw
@@ -85,5 +98,7 @@ class LogLoss(Loss):
             return np.diff(logits)
         return logits - logits.mean(axis=1, keepdims=True)
 
-    def within_range(self, y: Array) -> Array:
-        return np.maximum(y, 0)
+
+def _totals(values: Array) -> Array:
+    """A product is several times faster than a sum along a short axis."""
+    return values @ np.ones((values.shape[1], 1))

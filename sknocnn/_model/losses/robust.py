@@ -2,14 +2,14 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
 
 from ..._device import special_function
 from ..._typing import Array
-from .base import Loss
+from .regression import RegressionLoss
 from .scales import mean_and_spread, robust_spread, weighted_quantile
 
 _HUBER_CORNER = 1.345  # In standard deviations; 95% efficient on Gaussian noise.
@@ -17,33 +17,43 @@ _OUTLYING = 4  # Corners. Errors further out are not noise, for Huber's interval
 
 
 @dataclass(frozen=True)
-class _Robust(Loss):
+class _Robust(RegressionLoss):
     """Linear in large errors, and curved within about `width` of zero."""
 
-    width: float = 1.0
-    curvature: float = 1.0  # The mean of the exact Hessian, over typical errors.
+    width: Any = 1.0
+    curvature: Any = 1.0  # The mean of the exact Hessian, over typical errors.
     has_width = True
 
-    def null_fit(self, y: Array, shares: Array, y_range: float) -> Self:
-        centre = weighted_quantile(y[:, 0], shares, getattr(self, "quantile", 0.5))
-        spread = robust_spread(y[:, 0], shares)
-        spread = spread or mean_and_spread(y[:, 0], shares, y_range)[1]
+    def _centred(self, y: Array, shares: Array, y_range: float) -> Self:
+        centre = weighted_quantile(y, shares, getattr(self, "quantile", 0.5))
+        spread = robust_spread(y, shares) or mean_and_spread(y, shares, y_range)[1]
         centred = replace(self, offset=centre, scale=spread)
-        return centred.rescaled(centred.standardise(y)[:, 0], shares, 1.0)
+        return centred._fitted(centred.standardise(y), shares, 1.0)
 
-    def fisher(self, raw: Array, y: Array) -> Array:
-        return np.full((1, 1, 1), self.curvature)
+    def rescaled(self, errors: Array, shares: Array, precision: float) -> Self:
+        def fitted(loss: Self, errors: Array) -> Self:
+            return loss._fitted(errors, shares, precision)
 
-    def in_units_of(self, other: Self) -> Self:
-        width = self.width * self.scale / other.scale
-        return replace(other, width=width, curvature=self.curvature)
+        return self._by_target(fitted, errors)
 
-    def is_near(self, other: Self) -> bool:
-        return abs(np.log(self.width / other.width)) < 0.25
-
-    def _with_width(self, width: float, errors: Array, shares: Array) -> Self:
+    def _fitted(self, errors: Array, shares: Array, precision: float) -> Self:
+        width = robust_spread(errors, shares) * self._width_in_spreads(precision)
         loss = replace(self, width=max(width, 1e-9))
         return replace(loss, curvature=max(float(shares @ loss._bend(errors)), 0.02))
+
+    def _expected_bends(self, raw: Array) -> Array:
+        return np.reshape(self.curvature, (1, -1))
+
+    def _with_scales_of(self, other: Self) -> Self:
+        width = self.width * self.scale / other.scale
+        return replace(super()._with_scales_of(other), width=width)
+
+    def distance(self, other: Self) -> float:
+        by_width = np.abs(np.log(self.width / other.width)).max()
+        return max(by_width, super().distance(other))
+
+    @abstractmethod
+    def _width_in_spreads(self, precision: float) -> float: ...
 
     @abstractmethod
     def _bend(self, errors: Array) -> Array: ...
@@ -53,43 +63,73 @@ class _Robust(Loss):
 class Huber(_Robust):
     name = "huber"
 
-    def deviance(self, raw: Array, y: Array) -> Array:
-        clipped = self.gradient(raw, y)
-        return (clipped * (raw - y - clipped / 2))[:, 0]
+    def _deviances(self, raw: Array, y: Array) -> Array:
+        clipped = self._slopes(raw, y)
+        return clipped * (raw - y - clipped / 2)
 
-    def gradient(self, raw: Array, y: Array) -> Array:
+    def _slopes(self, raw: Array, y: Array) -> Array:
         return np.clip(raw - y, -self.width, self.width)
 
-    def hessian(self, raw: Array, y: Array) -> Array:
-        return self._bend(y - raw)[:, :, None]
+    def _bends(self, raw: Array, y: Array) -> Array:
+        return self._bend(y - raw)
 
     def _bend(self, errors: Array) -> Array:
         return 1.0 * (np.abs(errors) < self.width)
 
-    def rescaled(self, errors: Array, shares: Array, precision: float) -> Self:
-        spread = robust_spread(errors, shares)
-        return self._with_width(_HUBER_CORNER * spread, errors, shares)
+    def _width_in_spreads(self, precision: float) -> float:
+        return _HUBER_CORNER
 
     def pearson(self, raw: Array, y: Array) -> tuple[Array, Array]:
-        errors = (raw - y)[:, 0]
+        errors = raw - y
         is_noise = np.abs(errors) < _OUTLYING * self.width
         return np.where(is_noise, errors**2, 0), 1.0 * is_noise
 
 
 @dataclass(frozen=True)
 class Quantile(_Robust):
-    """The pinball loss, smoothed over `width`, and scaled to a curvature of 1 at 0."""
+    """The pinball loss, smoothed over `width`, and scaled to a curvature of 1 at 0.
 
-    quantile: float = 0.5
+    With an axis for the targets, `quantile` may hold rising levels of a single y.
+    """
+
+    quantile: Any = 0.5
     name = "quantile"
 
     @property
-    def unit(self) -> float:
+    def has_levels(self) -> bool:
+        is_single = self.n_targets == 1
+        return self.has_target_axis and bool(is_single or np.ptp(self.quantile))
+
+    @property
+    def n_columns(self) -> int:
+        return 1 if self.has_levels else self.n_targets
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return *super().identity, *np.unique(self.quantile)
+
+    @property
+    def _units(self) -> Any:
         return self.scale / self._gain
 
     @property
-    def _gain(self) -> float:
+    def _gain(self) -> Any:
         return self.width / (self.quantile * (1 - self.quantile))
+
+    def inverse_link(self, user_raw: Array) -> Array:
+        """Sorted, levels never cross."""
+        return np.sort(user_raw, axis=1) if self.has_levels else user_raw
+
+    def carried(self, y: Array, source: Array, destination: Array) -> Array:
+        moved = super().carried(y, source, destination)
+        return moved.mean(axis=1, keepdims=True) if self.has_levels else moved
+
+    def simulated(self, mean: Array, dispersion: Array, noise: Array) -> Array:
+        """Levels give a Gaussian that runs through them as well as it can."""
+        if self.n_columns == self.n_targets:
+            return super().simulated(mean, dispersion, noise)
+        slope, centre = np.polyfit(special.ndtri(self.quantile), mean.T, 1)
+        return (centre + slope * noise[:, 0])[:, None]
 
     def _odds(self, errors: Array) -> Array:
         return special.logit(self.quantile) - errors / self.width
@@ -97,25 +137,26 @@ class Quantile(_Robust):
     def _below(self, errors: Array) -> Array:
         return special_function("expit", self._odds(errors))
 
-    def deviance(self, raw: Array, y: Array) -> Array:
-        errors = (y - raw)[:, 0]
+    def _deviances(self, raw: Array, y: Array) -> Array:
+        errors = y - raw
         smooth = np.logaddexp(0, self._odds(errors)) + np.log1p(-self.quantile)
         return self._gain * (self.quantile * errors + self.width * smooth)
 
-    def gradient(self, raw: Array, y: Array) -> Array:
+    def _slopes(self, raw: Array, y: Array) -> Array:
         return self._gain * (self._below(y - raw) - self.quantile)
 
-    def hessian(self, raw: Array, y: Array) -> Array:
-        return np.full_like(raw, np.nan)[:, None]  # The pinball loss itself has none.
+    def _bends(self, raw: Array, y: Array) -> Array:
+        return np.full_like(raw, np.nan)  # The pinball loss itself has none.
 
     def _bend(self, errors: Array) -> Array:
         below = self._below(errors)
         return self._gain / self.width * below * (1 - below)
 
-    def rescaled(self, errors: Array, shares: Array, precision: float) -> Self:
+    def _width_in_spreads(self, precision: float) -> float:
         # The rate at which the bias of smoothing stays below the sampling error.
-        width = 0.5 * robust_spread(errors, shares) * precision**0.4
-        return self._with_width(width, errors, shares)
+        return 0.5 * precision**0.4
 
-    def recentring(self, errors: Array, shares: Array) -> float:
-        return weighted_quantile(errors, shares, self.quantile)
+    def recentring(self, errors: Array, shares: Array) -> Array:
+        """What to add to the intercept, given held-out errors."""
+        pairs = zip(errors.T, np.resize(self.quantile, self.n_targets), strict=True)
+        return np.array([weighted_quantile(own, shares, level) for own, level in pairs])

@@ -4,21 +4,21 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from ..._typing import Array
-from .base import Loss
+from .regression import RegressionLoss
 from .scales import mean_and_spread
 
 
 @dataclass(frozen=True)
-class SquaredError(Loss):
+class SquaredError(RegressionLoss):
     name = "squared_error"
     is_quadratic = True
 
-    def null_fit(self, y: Array, shares: Array, y_range: float) -> Self:
-        mean, spread = mean_and_spread(y[:, 0], shares, y_range)
+    def _centred(self, y: Array, shares: Array, y_range: float) -> Self:
+        mean, spread = mean_and_spread(y, shares, y_range)
         return replace(self, offset=mean, scale=spread)
 
-    def deviance(self, raw: Array, y: Array) -> Array:
-        return (raw - y)[:, 0] ** 2 / 2
+    def _deviances(self, raw: Array, y: Array) -> Array:
+        return (raw - y) ** 2 / 2
 
-    def gradient(self, raw: Array, y: Array) -> Array:
+    def _slopes(self, raw: Array, y: Array) -> Array:
         return raw - y
