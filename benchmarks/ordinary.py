@@ -7,6 +7,8 @@ rows. The baselines get standardised data:
 
     regression       R², against RidgeCV
     gaps             the same with NaN in X; the baseline fills in column means
+    gaps_at_random   those problems again; the baseline also reads which cells are NaN
+    gaps_by_value    that baseline, with gaps that depend on the values
     bags             lists of unequal length; the baseline reads sum, mean and length
     classification   minus the log loss, against LogisticRegressionCV
 
@@ -135,6 +137,10 @@ def fitted_baseline(suite, problem):
         X, y, weight = X[people], y[people], None
     first = {
         "gaps": SimpleImputer(keep_empty_features=True),
+        **dict.fromkeys(
+            ("gaps_at_random", "gaps_by_value"),
+            SimpleImputer(keep_empty_features=True, add_indicator=True),
+        ),
         "bags": FunctionTransformer(pooled),
     }
     model = make_pipeline(

@@ -11,7 +11,14 @@ import numpy as np
 from scipy.signal import lfilter
 from scipy.special import expit
 
-SUITES = ("regression", "gaps", "bags", "classification")
+SUITES = (
+    "regression",
+    "gaps",
+    "bags",
+    "classification",
+    "gaps_by_value",
+    "gaps_at_random",
+)
 N_TEST = 1500
 LEAST_IN_CLASS = 3
 
@@ -300,7 +307,29 @@ def with_gaps(rng, values):
     return np.where(missing, np.nan, values), f"{share:.0%} gaps in {pattern}"
 
 
+def with_telling_gaps(rng, values):
+    """The same, where the values themselves decide which are missing."""
+    share = log_uniform(rng, 0.03, 0.4)
+    pattern = pick(rng, ["a detection limit", "one sensor", "outages", "endings"])
+    scores = standardised(values, 0)
+    noisy_scores = scores + 0.5 * rng.standard_normal(values.shape)
+    if pattern == "a detection limit":
+        missing = scores < np.quantile(scores, share, axis=(0, 1))
+    elif pattern == "one sensor":
+        missing = noisy_scores > np.quantile(noisy_scores, 1 - share)
+        missing[:, :, 1:] = False
+    elif pattern == "outages":
+        missing = noisy_scores[:, :, :1] < np.quantile(noisy_scores[:, :, 0], share)
+    else:
+        is_last = noisy_scores[:, :, :1] > np.quantile(
+            noisy_scores[:, :, 0], 1 - 2 * share / values.shape[1]
+        )
+        missing = is_last.cumsum(axis=1) > 0
+    return np.where(missing, np.nan, values), f"{missing.mean():.0%} gaps by {pattern}"
+
+
 def _start(suite, seed):
+    suite = "gaps" if suite == "gaps_at_random" else suite
     rng = np.random.default_rng([SUITES.index(suite), seed])
     return rng, Shape(
         whole_log_uniform(rng, 20, 5000),
@@ -352,8 +381,9 @@ def draw(suite, seed):
     # Flags and counts usually come as they are.
     if features not in ("binary", "count") or rng.random() < 0.4:
         values = in_any_units(rng, values, by_column=not bags)
-    if suite == "gaps":
-        values, detail = with_gaps(rng, values)
+    if suite.startswith("gaps"):
+        holed = with_telling_gaps if suite == "gaps_by_value" else with_gaps
+        values, detail = holed(rng, values)
         details.append(detail)
 
     if bags:

@@ -15,12 +15,11 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Bunch, check_scalar
 
 from ._data.checks import refuse_infinity
-from ._data.gaps import GapFiller
 from ._data.rows import Block, Rows, unlabelled
 from ._data.threads import serial_blas
 from ._estimators import storage
 from ._inference.contributions import Attribution, sources
-from ._inference.prediction import Uncertainty
+from ._inference.prediction import Predictor, Uncertainty
 from ._inference.response import mean_response
 from ._inspection.names import Variable
 from ._inspection.subject import (
@@ -90,12 +89,12 @@ def patch_contributions(model: Any, X: Any) -> Bunch:
     output: Any = slice(None) if subject.has_output_axis else 0
     patches: Any
     if layout.is_ragged:
-        by_bag = partial(_bag_parts, attribution, predictor.gaps)
+        by_bag = partial(_bag_parts, attribution, predictor)
         bags, blocks = rows.reduce(by_bag, width=predictor.width)
         patches, controls = [bag[:, output] for bag in bags], np.concatenate(blocks)
     else:
         shape = layout.n_patches + layout.n_controls, len(baseline)
-        by_row = partial(_row_parts, attribution, predictor.gaps)
+        by_row = partial(_row_parts, attribution, predictor)
         both = rows.concatenate(by_row, shape, predictor.width)
         patches = both[:, : layout.n_patches, output]
         controls = both[:, layout.n_patches :]
@@ -187,17 +186,15 @@ def response_curve(
     return _Curve(values=grid, **arrays, name=found.name, observed=observed)
 
 
-def _row_parts(
-    attribution: Attribution, gaps: Callable[[], GapFiller], X: Array
-) -> Array:
-    patches, controls = attribution.over_gaps(gaps, X)
+def _row_parts(attribution: Attribution, predictor: Predictor, X: Array) -> Array:
+    patches, controls = attribution.over_gaps(predictor, X)
     return np.hstack([patches.reshape(len(X), -1, patches.shape[1]), controls])
 
 
 def _bag_parts(
-    attribution: Attribution, gaps: Callable[[], GapFiller], block: Block
+    attribution: Attribution, predictor: Predictor, block: Block
 ) -> tuple[list[Array], list[Array]]:
-    patches, controls = attribution.over_gaps(gaps, block.X)
+    patches, controls = attribution.over_gaps(predictor, block.X)
     ends = np.cumsum(attribution.layout.groups(block.X).lengths)
     return np.split(patches, ends[:-1]), [controls]
 

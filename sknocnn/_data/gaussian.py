@@ -25,9 +25,6 @@ class Gaussian(NamedTuple):
     def variance(self) -> Array:
         return np.einsum("qd,qd->d", self.factors, self.factors) + self.own_variance
 
-    def leading(self, n_columns: int) -> "Gaussian":
-        return Gaussian(*(part[..., :n_columns] for part in self))
-
     def draw(self, n_lines: int, rng: np.random.Generator) -> Array:
         """Lines whose own mean and covariance are these, as far as they can be."""
         rank, size = self.factors.shape
@@ -37,23 +34,6 @@ class Gaussian(NamedTuple):
         noise[:, exact] = np.linalg.qr(noise[:, exact])[0] * np.sqrt(n_lines)
         own = noise[:, rank:] * np.sqrt(self.own_variance)
         return self.mean + noise[:, :rank] @ self.factors + own
-
-    def conditioned(self, lines: Array) -> tuple[Array, Array]:
-        """For lines with NaN: the mean of the factors' scores, and a root of their
-        covariance, given what was observed."""
-        is_seen = ~np.isnan(lines) & (self.own_variance > 0)
-        precision = np.divide(
-            1, self.own_variance, np.zeros(lines.shape), where=is_seen
-        )
-        weighted = precision[:, None, :] * self.factors
-        information = weighted @ self.factors.T + np.eye(len(self.factors))
-        root = np.linalg.inv(np.linalg.cholesky(information))
-        deviations = np.where(is_seen, lines - self.mean, 0)
-        scores = np.zeros((len(lines), len(self.factors), 1))
-        for _ in range(2):  # The second wins back the digits that the first loses.
-            left = deviations[:, :, None] - self.factors.T @ scores
-            scores += root.swapaxes(1, 2) @ (root @ (weighted @ left - scores))
-        return scores[:, :, 0], root
 
 
 def summarise(lines: Array, shares: Array, n_lines: float | None = None) -> Gaussian:
@@ -68,12 +48,17 @@ def summarise(lines: Array, shares: Array, n_lines: float | None = None) -> Gaus
     spread = np.sqrt(np.einsum("nd,nd->d", deviations, deviations))
     deviations /= np.where(spread > 0, spread, 1)
 
-    rank = min(_MOST_FACTORS, int((n_lines or len(lines)) // _LINES_A_FACTOR))
+    n_lines, n_varying = n_lines or len(lines), int(np.count_nonzero(spread))
+    rank = min(_MOST_FACTORS, int(n_lines // _LINES_A_FACTOR))
     values, axes = _leading_axes(deviations, rank)
     # What the axes leave out is present along them too (Tipping and Bishop, 1999).
     # Otherwise the few directions that are dropped would pass for exact constraints.
-    n_varying = int(np.count_nonzero(spread))
-    left_out = max(n_varying - values.sum(), 0) / max(n_varying - len(values), 1)
+    n_left = np.maximum(n_varying - np.arange(len(values) + 1), 1)
+    rests = np.maximum(n_varying - np.cumsum(np.r_[0, values]), 0) / n_left
+    # The last factor must stand clear of what noise gives (Marchenko and Pastur, 1967).
+    is_clear = values > rests[1:] * (1 + np.sqrt(n_left[1:] / n_lines)) ** 2
+    rank = np.flatnonzero(np.r_[True, is_clear])[-1]
+    values, axes, left_out = values[:rank], axes[:, :rank], rests[rank]
     factors = (axes * np.sqrt(np.maximum(values - left_out, 0))).T
     own = np.maximum(1 - np.einsum("qd,qd->d", factors, factors), _LEAST_OWN_SHARE)
     return Gaussian(lines[0] + shift, factors * spread, own * spread**2)

@@ -265,7 +265,7 @@ class BagLayout(Layout):
         tiles = steps[np.minimum(places, len(steps) - 1), :channels]
         tiles[places >= ends[:, None]] = 0
         covariates = steps[first, channels : channels + self.n_covariates]
-        values = np.hstack([tiles.reshape(len(first), -1), covariates], dtype=dtype)
+        values = np.hstack([tiles.reshape(len(first), -1), covariates]).astype(dtype)
         return Patches(values, groups)
 
     def linear_features(self, X: Array) -> Array:

@@ -30,6 +30,9 @@ class Block(NamedTuple):
     y: Array
     weight: Array | None = None
     groups: Array | None = None  # The user's labels, of any type.
+    missing: Array | None = (
+        None  # How many filled gaps a row has in each cell's column.
+    )
 
     def take(self, index: Any) -> "Block":
         return Block._make(None if part is None else part[index] for part in self)
@@ -47,12 +50,19 @@ def join(*blocks: Block) -> Block:
     """Stack blocks into one."""
     weighted = any(block.weight is not None for block in blocks)
     groups = [block.groups for block in blocks if block.groups is not None]
+    like = next((b.missing[:1] for b in blocks if b.missing is not None), None)
     return Block(
         np.concatenate([block.X for block in blocks]),
         np.concatenate([block.y for block in blocks]),
         np.concatenate([block.weights() for block in blocks]) if weighted else None,
         np.concatenate(groups) if groups else None,
+        None if like is None else np.concatenate([_missing(b, like) for b in blocks]),
     )
+
+
+def _missing(block: Block, like: Array) -> Array:
+    shape = len(block.y), like.shape[1]
+    return np.zeros(shape, like.dtype) if block.missing is None else block.missing
 
 
 def add(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]:

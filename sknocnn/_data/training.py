@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from .checks import require_weights
-from .rows import Block, Rows, add, join
+from .rows import ArrayRows, Block, Rows, add, join
 
 T = TypeVar("T")
 Step = Callable[[Block], Block]
@@ -20,6 +20,7 @@ class Training:
 
     rows: Rows
     steps: tuple[Step, ...] = ()
+    is_held: bool = False  # Whether a copy is kept, so that the steps run only once.
 
     def then(self, step: Step) -> "Training":
         return replace(self, steps=(*self.steps, step))
@@ -28,6 +29,8 @@ class Training:
         self, function: Callable[[Block], T], combine: Any = add, width: int = 0
     ) -> T:
         """As `Rows.reduce`; None if no row is left."""
+        if self.is_held:
+            return self._copy.reduce(function, combine, width)
         apply = partial(_apply, (_with_weight, *self.steps), function)
         return self.rows.reduce(apply, partial(_combine, combine), width)
 
@@ -35,6 +38,10 @@ class Training:
         """A copy of the rows, after the steps; None if no row is left."""
         parts = self.reduce(_listed)
         return parts and join(*parts[0])
+
+    @cached_property
+    def _copy(self) -> Rows:
+        return ArrayRows(replace(self, is_held=False).collected())
 
     def strided(self, first: int, step: int) -> "Training":
         return replace(self, rows=self.rows.strided(first, step))

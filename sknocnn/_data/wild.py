@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from .._device import DeviceArray, through_host
 from .._typing import Array
+from .gaps import count_gaps
 from .layout import Layout
 from .rows import Block
 from .survey import Survey, by_kind
@@ -25,7 +27,13 @@ class WildCells:
     bounds: Array  # (2, n_columns): the cells below the first or above the second.
 
     def __call__(self, block: Block) -> Block:
-        """The block with a gap for each wild cell."""
+        """The block with a gap for each wild cell.
+
+        Only the user's own gaps count as `missing`, as prediction will see no others.
+        """
+        if isinstance(block.X, DeviceArray):
+            return through_host(self, block, place=block.X.place)
+        block = block._replace(missing=count_gaps(self.layout, block.X))
         cells = self.layout.cells(block.X)
         is_wild = np.logical_or(*self._beyond(cells.values))
         if not is_wild.any():

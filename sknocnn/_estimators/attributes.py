@@ -78,6 +78,7 @@ def _formula_attributes(
         "output_weights_": by_patch,
         "max_weights_": weights.max_weights,
         "linear_coef_": weights.linear,
+        "gap_coef_": weights.gaps,
         "intercept_": weights.intercept,
     }
     if layout.is_ragged:
@@ -134,7 +135,8 @@ def user_formula(estimator: Any) -> Formula:
         linear, means = np.vstack([linear, *rest]), by_output(estimator.mean_weights_)
     elif len(by_patch) != layout.n_patches:
         by_patch = by_patch[_read_patches(layout, state["padding"])]
-    weights = Weights(by_patch, means, peaks, linear, by_output(estimator.intercept_))
+    intercept, gaps = by_output(estimator.intercept_), by_output(estimator.gap_coef_)
+    weights = Weights(by_patch, means, peaks, linear, intercept, gaps)
     activation = get_activation(state["activation"])
     return Formula(layout, activation, coef, bias, weights)
 

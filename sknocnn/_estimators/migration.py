@@ -5,6 +5,8 @@ Each step takes the dicts of one format to those of the next.
 
 from typing import Any
 
+import numpy as np
+
 from . import storage
 from .format_1 import ADDED_PARAMETERS, from_format_1
 
@@ -36,7 +38,8 @@ def migrated(attributes: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_format_2(attributes: dict[str, Any]) -> dict[str, Any]:
-    state, added = dict(attributes["_state"]), {}
+    state = dict(attributes["_state"])
+    added: dict[str, Any] = {"gap_coef_": np.zeros_like(attributes["linear_coef_"])}
     name, loss = state["loss"]
     loss = loss | {"grain": 0.0} if name == "poisson" else loss
     state |= {"format": 3, "loss": loss | {"name": name, "target_weights": 1.0}}
@@ -47,7 +50,18 @@ def _from_format_2(attributes: dict[str, Any]) -> dict[str, Any]:
     for part, keys in _TUPLES.items():
         if state.get(part) is not None:
             state[part] = dict(zip(keys.split(), state[part], strict=True))
+    if "model" in state:
+        state |= _without_gap_term(state, len(added["gap_coef_"]))
     return added | {"_state": state}
+
+
+def _without_gap_term(state: dict[str, Any], n_columns: int) -> dict[str, Any]:
+    added: dict[str, dict[str, Any]] = {
+        "frame": {"gaps": np.zeros((n_columns, 0))},
+        "gaps": {"is_trained": False, "constants": None},
+        "summary": {"missing": np.zeros(n_columns)},
+    }
+    return {part: state[part] | new for part, new in added.items() if part in state}
 
 
 def _regrouped(state: dict[str, Any]) -> dict[str, Any]:

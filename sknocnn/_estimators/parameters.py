@@ -53,6 +53,8 @@ def make_settings(estimator: Any, loss: Loss) -> Settings:
         )
 
     required, optional = _terms(estimator, architecture, layout)
+    if estimator.linear and not is_gd:  # `transform` counts it in the linear term.
+        optional |= {"gaps"}
     suits_plain = required <= {"sum"} and "sum" in required | optional
     if architecture == "plain" and not (suits_plain and len(loss.contrasts) == 1):
         raise ValueError(

@@ -55,7 +55,8 @@ _KEYS: dict[type, str] = {
     Huber: "offset scale target_weights width curvature",
     Quantile: "offset scale target_weights width curvature quantile",
     LogLoss: "offset scale n_classes weight",
-    Frame: "centre basis loadings support constants sum_gain mean_gain step_centre",
+    Frame: "centre basis loadings support constants sum_gain mean_gain step_centre "
+    "gaps",
     Standardiser: "index centre factor",
     Network: "kernels weights",
     PlainNetwork: "kernels weights",
@@ -67,11 +68,12 @@ _KEYS: dict[type, str] = {
     ByOutputs: "kernels crosses blocks contrasts",
     Survey: "n_rows weight low high y_low y_high has_gaps",
     Gaussian: "mean factors own_variance",
+    GapFiller: "is_trained constants",
     Model: "n_independent degrees_of_freedom noise_ratio importance hessian n_kernels",
     Memory: "due searched_loss",
     Block: "X y weight",
     Sketch: "gram gradient",
-    Means: "features peaks patches",
+    Means: "features peaks patches missing",
 }
 # A key is also the name of its field, unless that has been renamed.
 _RENAMED: dict[tuple[type, str], str] = {
@@ -114,7 +116,7 @@ def dump(model: Model, memory: Memory) -> dict[str, Any]:
         "local": _dumped(model.local),
         "curvature": _dump_curvature(model.local.curvature),
         "survey": _dumped(model.survey),
-        "gaps": _dumped(model.gaps.moments),
+        "gaps": _dumped(model.gaps.moments) | _dumped(model.gaps),
         "model": _dumped(model),
         "memory": _dumped(memory),
         "kept": memory.kept and _dumped(memory.kept),
@@ -153,7 +155,8 @@ def load_loss(state: dict[str, Any]) -> Loss:
 
 def load_gaps(state: dict[str, Any]) -> GapFiller:
     _require_whole(state)
-    return GapFiller(load_layout(state), _loaded(Gaussian, state["gaps"]))
+    moments = _loaded(Gaussian, state["gaps"])
+    return _loaded(GapFiller, state["gaps"], layout=load_layout(state), moments=moments)
 
 
 def load_model(state: dict[str, Any]) -> Model:

@@ -40,12 +40,17 @@ def _ridge(problem: Problem, data: Held, name: str) -> Trial:
     settings, loss = problem.settings, problem.loss
     no_kernels = np.empty((0, problem.frame.size))
     constant = problem.network(no_kernels, settings.required & {"controls"})
-    network = constant.with_terms([*constant.weights, name])
-    if network.weights.keys() == constant.weights.keys() or settings.alpha is not None:
+    network = constant.with_terms(
+        [*constant.weights, name, *settings.required & {"gaps"}]
+    )
+    names = [each for each in network.weights if each not in constant.weights]
+    if not names or settings.alpha is not None:
         return descend(problem, data, network)
 
     rows, target = data.rows, data.target
-    features = rows.stack(lambda batch: TERMS[name].features(no_kernels, batch))
+    features = rows.stack(
+        lambda batch: np.hstack([TERMS[n].features(no_kernels, batch) for n in names])
+    )
     fixed = rows.stack(
         lambda b: factored_jacobian(constant, constant.forward(b)).features
     )
@@ -61,23 +66,25 @@ def _ridge(problem: Problem, data: Held, name: str) -> Trial:
     )
     precisions = alphas * curvatures.mean(axis=0)[: len(alphas)] / noise
     penalty = problem.penalty(network, noise * loss.n_targets)
-    penalty = replace(penalty, is_adaptive=False, precisions={name: precisions})
+    penalty = replace(
+        penalty, is_adaptive=False, precisions=dict.fromkeys(names, precisions)
+    )
     found = descend(problem, data, network, penalty)
-    return found if loss.is_quadratic else _walked(problem, found, name)
+    return found if loss.is_quadratic else _walked(problem, found)
 
 
-def _walked(problem: Problem, best: Trial, name: str) -> Trial:
+def _walked(problem: Problem, best: Trial) -> Trial:
     """The working target only approximates another loss: go on while that helps."""
     for factor in (_STRIDE, 1 / _STRIDE):
         first = best
         for _ in range(_MOST_STRIDES):
-            precisions = {name: factor * best.penalty.precisions[name]}
+            precisions = {n: factor * old for n, old in best.penalty.precisions.items()}
             penalty = replace(best.penalty, precisions=precisions)
             trial = continued(problem, best.under(penalty))
             gain = best.held_out_loss - trial.held_out_loss
             if np.any(problem.loss.smoothing):
                 # A few labels or events can favour a weak ridge by luck.
-                slopes = [_evidence_slope(each, name) for each in (best, trial)]
+                slopes = [_evidence_slope(each) for each in (best, trial)]
                 gain += np.log(factor) * np.mean(slopes)
             if not gain > 0:
                 break
@@ -87,12 +94,12 @@ def _walked(problem: Problem, best: Trial, name: str) -> Trial:
     return best
 
 
-def _evidence_slope(trial: Trial, name: str) -> float:
+def _evidence_slope(trial: Trial) -> float:
     """Of the log marginal likelihood by the log of the ridge α, in units of the loss.
 
     That is (noise · degrees of freedom − α ‖slopes‖²) / 2n (MacKay, 1992).
     """
-    where = trial.network.slices[name]
+    where = np.r_[*(trial.network.slices[name] for name in trial.penalty.precisions)]
     degrees = trial.determined[where].sum()
     noise = trial.local.noise(degrees, trial.n_effective)
     size = trial.penalty.strengths[where] @ trial.network.parameters[where] ** 2

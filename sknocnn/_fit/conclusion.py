@@ -9,7 +9,7 @@ from .._data.sample import Sample
 from .._inference.fitted import Model, importance
 from .._inference.held_out import held_out_noise
 from .._inference.least_eigenvalue import least_by_products
-from .._inference.prediction import over_gaps
+from .._inference.prediction import Predictor
 from .._inference.standard_errors import ClusteredErrors
 from .._model.formula import to_formula
 from .._model.losses import Quantile, RegressionLoss
@@ -108,8 +108,8 @@ def _noise_ratio(problem: Problem, chosen: Trial, model: Model) -> Any:
     y = chosen.data.rows.y
     noise = held_out_noise(loss, chosen.held_out, y, sample.judged_shares)
     if problem.survey.has_gaps:
-        layout, X = problem.frame.layout, problem.unfilled[:300]
-        _, variances = over_gaps(model.formula.raw, layout, lambda: problem.gaps, X)
+        predictor = Predictor(model.formula, model.loss, lambda: problem.gaps)
+        _, variances = predictor.raw_and_variance(problem.unfilled.sample.block.X[:300])
         # The parameters still bear the gaps' error, by their share of the rows.
         used = model.degrees_of_freedom / (model.n_effective * loss.n_targets)
         from_gaps = max(1 - used, 0) * variances.mean(axis=0) / loss.scale**2

@@ -52,7 +52,10 @@ def _offered(search: Search, trial: Trial) -> Additions:
     probes = None
     if settings.may_be_free and search.starts.n_kernels and not network.n_kernels:
         probes = random_kernels(problem.frame, N_PROBES, problem.generator("probes"))
-    return additions(problem, network, probes)
+    offered = additions(problem, network, probes)
+    # On all rows, the error of the fills themselves would pass for these.
+    moot = {"free", "gaps"} if problem.survey.has_gaps else set()
+    return replace(offered, names=tuple(n for n in offered.names if n not in moot))
 
 
 def _lacking(problem: Problem, end: Finished, offered: Additions) -> list[str]:

@@ -8,12 +8,12 @@ draw ─ prepare ─ tensor start ─ descend ─ teacher? ─ no ─ restart �
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from .._data.dependence import Suspects, find_suspects
 from .._data.training import Training
-from .._inference.completion import completion
 from .._inference.fitted import Model
 from .._inference.wild import ignored
 from .._model.network import Network
@@ -22,6 +22,7 @@ from .conclusion import Fit, concluded
 from .descents import BRIEF_STEPS, refitted
 from .effective_rows import counted_again, counted_by_pilot, is_near_count
 from .faint import finished
+from .gaps import with_gap_term, without_bias
 from .kernel_count import with_best_count, without_spare_kernels
 from .paper import by_fixed_steps, leaves_choices
 from .predict import heat
@@ -78,19 +79,17 @@ def _fit(drawn: Drawn, earlier: Model | None) -> Fit:
         is_open = leaves_choices(problem.settings)
         pilot = finished(_settled(problem, earlier)) if is_open else None
         return by_fixed_steps(problem, earlier, pilot)
-    fit = concluded(*finished(_settled(problem, earlier)))
-    if problem.monitor.has_stopped:
-        return fit
-    if (fill := completion(fit.model, problem.unfilled)) is None:
-        return fit
-    return concluded(*finished(_settled(prepare(drawn, fill), fit.model)))
+    search = with_gap_term(
+        _settled(problem, earlier), partial(_settled, earlier=earlier)
+    )
+    return concluded(*finished(search))
 
 
 def _settled(problem: Problem, earlier: Model | None) -> Search:
     """Search; and again, if the chosen model's errors change the problem."""
     problem.monitor.begin("search")
     given = given_starts(problem, earlier)
-    first, suspects = _counted(_begun_at_scale(problem, given))
+    first, suspects = _counted(without_bias(_begun_at_scale(problem, given)))
     search = counted_again(_completed(first), suspects)
     was_clustered = first.problem.sample.clusters is not None
     is_cleared = was_clustered and search.problem.sample.clusters is None

@@ -49,7 +49,7 @@ class Held:
         width += 0 if frame.layout.is_ragged else n_entries
 
         def chunk(block: Block) -> tuple[list[Chunk]]:
-            batch = Batch(frame, block.X, dtype)
+            batch = Batch(frame, block.X, dtype, block.missing)
             return ([Chunk(batch, loss.standardise(block.y), block.weights())],)
 
         rows = ArrayRows(sample.block._replace(weight=sample.shares), threaded=False)

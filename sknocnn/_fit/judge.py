@@ -37,9 +37,25 @@ def choose(trials: Sequence[Trial], settings: Settings) -> Trial:
 def beats(richer: Trial, simpler: Trial) -> bool:
     gain = simpler.held_out_loss - richer.held_out_loss
     margin = _MARGIN * simpler.identification**2 if simpler.network.n_kernels else 1
-    sample = simpler.data.sample
-    margin *= 1 + _FEW_ROWS / min(simpler.n_effective, sample.n_clusters)
+    margin *= _doubt(simpler.data.sample, simpler.n_effective)
     return gain > margin * _error_of_gain(richer, simpler) + EXACT
+
+
+def is_clear(gains: Array, sample: Sample) -> bool:
+    """Whether the rows' gains in held-out loss come to more than a standard error."""
+    margin = _doubt(sample, sample.worth.n_effective)
+    return sample.judged_shares @ gains > margin * _error_of(gains, sample) + EXACT
+
+
+def _doubt(sample: Sample, n_effective: float) -> float:
+    return 1 + _FEW_ROWS / min(n_effective, sample.n_clusters)
+
+
+def _error_of(gains: Array, sample: Sample) -> float:
+    """It is judged from the clusters below the mean, so that no model is spared by the
+    size of its own worst errors."""
+    shortfalls = np.minimum(_deviations(gains, sample), 0)
+    return float(np.sqrt(2 * shortfalls @ shortfalls))
 
 
 def standard_error(trial: Trial) -> float:
@@ -55,12 +71,9 @@ def standard_error(trial: Trial) -> float:
 
 
 def _error_of_gain(richer: Trial, simpler: Trial) -> float:
-    """On a sample it is judged from the clusters below the mean, so that no model is
-    spared by the size of its own worst errors."""
     if not richer.is_on_all_rows:
         gains = simpler.held_out.losses - richer.held_out.losses
-        shortfalls = np.minimum(_deviations(gains, richer.data.sample), 0)
-        return float(np.sqrt(2 * shortfalls @ shortfalls))
+        return _error_of(gains, richer.data.sample)
     n_rows, degrees = richer.own_rows, richer.degrees_of_freedom
     noise = richer.local.noise(degrees, n_rows)
     by_chance = noise * (degrees - simpler.degrees_of_freedom) / n_rows

@@ -17,7 +17,7 @@ from .._data.wild import WildCells, wild_cells
 from .._model.frame import Frame
 from .._model.losses import Loss
 from .._model.network import Network, PlainNetwork, blank_network
-from .._model.whitening import measure_frame
+from .._model.whitening import gap_features, measure_frame
 from .._optim.objective import PassingRows
 from .._optim.penalty import Penalty, make_penalty
 from .._typing import Array
@@ -62,6 +62,25 @@ class Drawn:
             self.rows.then(cells), self.settings, self.monitor, self.seed, least
         )
 
+    def through(self, step: Step) -> tuple[Training, Sample]:
+        """The rows and the sample after a step, which may cost far more than a pass."""
+        sample = replace(self.sample, block=step(self.sample.block))
+        rows = self.rows.then(step)
+        is_small = self.survey.n_rows < _HELD_SAMPLES * affordable_rows(self.settings)
+        return replace(rows, is_held=is_small), sample
+
+    def frame_of(self, sample: Sample) -> Frame:
+        """Its gaps are filled."""
+        layout, measured = self.settings.layout, sample.first(self.schedule.moments)
+        n_equations = len(sample) * len(self.settings.loss.contrasts)
+        block = measured.block._replace(weight=measured.capped_shares)
+        n_supported = n_equations // _ROWS_A_DIRECTION + 1
+        frame = measure_frame(block, layout, self.survey, n_supported)
+        if (missing := sample.block.missing) is None:
+            return frame
+        features = gap_features(missing, sample.capped_shares, layout.kinds)
+        return replace(frame, gaps=features)
+
 
 @dataclass(frozen=True)
 class Problem(Drawn):
@@ -70,7 +89,7 @@ class Problem(Drawn):
     frame: Frame
     loss: Loss
     gaps: GapFiller
-    unfilled: Array  # The first rows of the sample, with any gaps that they had.
+    unfilled: Drawn
 
     @property
     def n_effective(self) -> float:
@@ -174,32 +193,25 @@ def draw(
     return Drawn(settings, monitor, seed, rows, survey, sample, schedule, wild)
 
 
-def prepare(drawn: Drawn, fill: Step | None = None) -> Problem:
-    """Gaps take their expected values, unless there is another way to `fill` them."""
-    settings, rows, survey = drawn.settings, drawn.rows, drawn.survey
-    sample, schedule = drawn.sample, drawn.schedule
-    first = sample.first(_GAP_ROWS[survey.has_gaps])
+def prepare(drawn: Drawn) -> Problem:
+    """Gaps take their expected values."""
+    settings, survey, schedule = drawn.settings, drawn.survey, drawn.schedule
+    first = drawn.sample.first(_GAP_ROWS[survey.has_gaps])
     gaps = learn_gaps(first.block.X, first.capped_shares, settings.layout)
-    y, fill = sample.first(schedule.moments).block.y, fill or gaps
+    rows, sample = drawn.rows, drawn.sample
     if survey.has_gaps:
-        rows, sample = rows.then(fill), replace(sample, block=fill(sample.block))
-        is_small = survey.n_rows < _HELD_SAMPLES * affordable_rows(settings)
-        if is_small and not sample.is_whole:  # Filling costs far more than a pass.
-            rows = Training(ArrayRows(rows.collected()))
+        rows, sample = drawn.through(gaps)
     if not sample.is_simple:  # Kish's count will do until there are errors to go by.
         worth = Worth(1 / float(sample.capped_shares**2 @ (1 / sample.counts)))
         sample = replace(sample, worth=worth)
 
-    measured = sample.first(schedule.moments)
-    y_range = survey.y_high - survey.y_low
-    loss = settings.loss.null_fit(y, measured.capped_shares, y_range)
+    measured, y_range = sample.first(schedule.moments), survey.y_high - survey.y_low
+    loss = settings.loss.null_fit(measured.block.y, measured.capped_shares, y_range)
     if settings.alpha is None:
         loss = loss.smoothed(sample.block.y, sample.counts * sample.expansion)
-    n_supported = len(sample) * len(loss.contrasts) // _ROWS_A_DIRECTION + 1
-    block = measured.block._replace(weight=measured.capped_shares)
-    frame = measure_frame(block, settings.layout, survey, n_supported)
     filled: dict[str, Any] = vars(drawn) | {"rows": rows, "sample": sample}
-    return Problem(**filled, frame=frame, loss=loss, gaps=gaps, unfilled=first.block.X)
+    frame = drawn.frame_of(sample)
+    return Problem(**filled, frame=frame, loss=loss, gaps=gaps, unfilled=drawn)
 
 
 def _is_sparse(sample: Sample, survey: Survey) -> bool:

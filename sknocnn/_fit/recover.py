@@ -33,7 +33,7 @@ def from_starts(problem: Problem, starts: Starts, given: Sequence[Network]) -> S
         trial = descend(problem, problem.searched, start, n_steps=BRIEF_STEPS)
         if _is_falling(trial):
             trial = continued(problem, trial)
-        if not (trial.noise < CLOSE or _is_determined(trial)):
+        if not (trial.noise < CLOSE or is_determined(trial)):
             search = search.including(trial)
             continue
         search = _tested(search, trial)
@@ -56,7 +56,7 @@ def with_restarts(
         best = min(alike, key=lambda trial: trial.noise, default=None)
         if best is None or search.is_teacher or not best.noise < 2 * linear_loss:
             continue
-        if not (best.is_finished or _is_falling(best) or _is_determined(best)):
+        if not (best.is_finished or _is_falling(best) or is_determined(best)):
             continue
         # On scarce rows, the evidence rule would shrink a bad minimum out of sight.
         if not (best.is_finished or _anneals(best)):
@@ -69,7 +69,7 @@ def with_restarts(
 
 def _restarted_on_few(problem: Problem, best: Trial, linear_loss: float) -> Trial:
     few = problem.held_for(best.network)
-    if len(few.sample) >= len(best.data.sample) or not _is_determined(best):
+    if len(few.sample) >= len(best.data.sample) or not is_determined(best):
         return restarted(problem, best, linear_loss)
     found = restarted(problem, first := refitted(problem, best, few), linear_loss)
     if found is first:
@@ -86,7 +86,7 @@ def restarted(problem: Problem, best: Trial, linear_loss: float) -> Trial:
     model's held-out error that the fit removes.
     """
     ratio, size = best.data.rows_a_parameter(best.network), len(best.network.parameters)
-    if not (ratio > 1 and _is_determined(best)):
+    if not (ratio > 1 and is_determined(best)):
         return best
     n_failures, share = 0, 1 if _anneals(best) else _WIDENING_SHARE
     work = share * (best.data.rows.n_rows * size**2 + _LEAST_WORK)
@@ -124,7 +124,7 @@ def _is_falling(trial: Trial) -> bool:
     return trial.noise < CLOSE or (has_halved and trial.beats_a_constant)
 
 
-def _is_determined(trial: Trial) -> bool:
+def is_determined(trial: Trial) -> bool:
     """Whether the data fix its typical kernel, which a flexible fit's they do not."""
     least = _DETERMINATION if trial.network.is_plain else IDENTIFIED
     is_fixed = trial.beats_a_constant and trial.determination.mean() > least
@@ -145,7 +145,7 @@ def _explains(problem: Problem, trial: Trial) -> bool:
     network = trial.network
     if trial.is_finished:
         return network.is_plain or not trial.is_forced
-    if trial.is_scarce or not _is_determined(trial):
+    if trial.is_scarce or not is_determined(trial):
         return False
     probes = probe_kernels(network, N_PROBES, problem.generator("probes"))
     return not lacking(problem, trial, additions(problem, network, probes))

@@ -1,19 +1,19 @@
 """The raw prediction, split exactly among a row's patches and controls."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from .._data.checks import refuse_infinity
-from .._data.gaps import GapFiller
+from .._data.gaps import by_row
 from .._data.groups import Groups
 from .._data.layout import Layout
+from .._data.rows import Block
 from .._model.formula import Formula
 from .._model.losses import Loss
 from .._typing import Array
+from .prediction import Predictor, incomplete_rows
 
 
 class Means(NamedTuple):
@@ -22,6 +22,7 @@ class Means(NamedTuple):
     features: Array  # One for each of the layout's `linear_features`.
     peaks: Array  # (n_kernels,): of each kernel's largest value.
     patches: Array  # (n_patches, n_outputs): of the kernels' part; a bag's in all.
+    missing: Array  # As in a block.
 
 
 class Parts(NamedTuple):
@@ -48,10 +49,11 @@ class Attribution:
     def baseline(self) -> Array:
         weights, means = self.formula.weights, self.means
         pooled = means.peaks @ weights.max_weights + means.patches.sum(axis=0)
-        return weights.intercept + means.features @ weights.linear + pooled
+        linear = means.features @ weights.linear + means.missing @ weights.gaps
+        return weights.intercept + linear + pooled
 
-    def parts(self, X: Array) -> Parts:
-        """Of complete rows."""
+    def parts(self, X: Array, is_gap: Array | bool = False) -> Parts:
+        """Of complete rows, some of whose cells may have been gaps."""
         own, layout = self.formula.layout, self.layout
         hidden, groups = self.formula.hidden(X)
         kernels = _kernel_parts(self.formula, hidden, groups, self.means.peaks)
@@ -62,18 +64,20 @@ class Attribution:
             grid = kernels.reshape(len(X), *own.grid, -1)
             spare = [(0, a - b) for a, b in zip(layout.grid, own.grid, strict=True)]
             kernels = np.pad(grid, [(0, 0), *spare, (0, 0)]).reshape(-1, grid.shape[3])
-        patches, controls = self._linear_parts(X)
+        patches, controls = self._linear_parts(X, is_gap)
         return Parts(kernels + patches, controls)
 
-    def over_gaps(self, gaps: Callable[[], GapFiller], X: Array) -> Parts:
+    def over_gaps(self, predictor: Predictor, X: Array) -> Parts:
         """The mean over the same completions of a row as its prediction takes."""
-        cells, steps = self.layout.cells(X)
-        refuse_infinity(cells)
+        has_gaps = np.zeros(len(X), bool)
+        has_gaps[incomplete_rows(self.layout, X)] = True
         with np.errstate(invalid="ignore"):
             parts = self.parts(X)
-        has_gaps = steps.sum(np.isnan(cells).sum(axis=1, dtype=float)) > 0
         if has_gaps.any():
-            draws = [self.parts(filled) for filled in gaps().draws(X[has_gaps])]
+            found = predictor.gaps.completions(X[has_gaps])
+            draws = [
+                self.parts(each, found.is_gap) for each in found.draws(self.layout)
+            ]
             lines = _each(self.layout.groups(X), has_gaps)
             patches, controls = (np.array(part) for part in zip(*draws, strict=True))
             excess = self._excess(patches, controls, self.layout.groups(X[has_gaps]))
@@ -91,32 +95,43 @@ class Attribution:
         variances = patches.var(axis=0).sum(axis=1) + 1e-100
         return (groups.spread(excess.T / groups.sum(variances)) * variances).T
 
-    def _linear_parts(self, X: Array) -> Parts:
+    def _linear_parts(self, X: Array, is_gap: Array | bool) -> Parts:
         """A cell's share goes evenly to the patches that read it, or else to all."""
-        layout, linear = self.layout, self.formula.weights.linear
+        layout, (*_, linear, _, by_gap) = self.layout, self.formula.weights
         features = layout.linear_features(X) - self.means.features
         index, groups = layout.linear_columns["controls"], layout.groups(X)
         controls = features[:, index, None] * linear[index]
         patches = np.zeros((layout.n_patches_in(X), linear.shape[1]))
-        if not linear.any():
+        if not (linear.any() or by_gap.any()):
             return Parts(patches, controls)
 
         cells, steps = layout.cells(X)
         size, places = cells.shape[1], sources(layout, X)
         n_readers = np.bincount(places[places >= 0], minlength=cells.size)
+        n_readers = np.maximum(n_readers, 1).reshape(cells.shape)
         deviations = cells - self.means.features[:size]
-        deviations /= np.maximum(n_readers, 1).reshape(cells.shape)
+        gaps = is_gap - self.means.missing / _each(steps, steps.lengths)[:, None]
         for output, slopes in enumerate(linear.T):
             by_cell = deviations * layout.cell_slopes(slopes, steps)
-            patches[:, output] = np.append(by_cell, 0)[places].sum(axis=1)
-        rest = features @ linear - controls.sum(axis=1) - groups.sum(patches.T).T
+            by_cell += gaps * by_gap[:, output]
+            patches[:, output] = np.append(by_cell / n_readers, 0)[places].sum(axis=1)
+        missing = by_row(gaps, steps)
+        controls += missing[:, index, None] * by_gap[index]
+        rest = features @ linear + missing @ by_gap
+        rest -= controls.sum(axis=1) + groups.sum(patches.T).T
         return Parts(patches + groups.spread(rest.T / groups.lengths).T, controls)
 
 
-def measure_means(formula: Formula, X: Array, shares: Array) -> Means:
-    """X is complete, and `shares` are its rows' weights, which sum to 1."""
-    layout, weights = formula.layout, formula.weights
+def measure_means(formula: Formula, block: Block) -> Means:
+    """The block's gaps are filled, and its weights sum to 1."""
+    layout, weights, X, shares = (
+        formula.layout,
+        formula.weights,
+        block.X,
+        block.weights(),
+    )
     features = shares @ layout.linear_features(X)
+    missing = 0.0 * layout.kinds if block.missing is None else shares @ block.missing
     peaks = np.zeros(len(formula.coef))
     patches = np.zeros((layout.n_patches, len(weights.intercept)))
     if formula.poolings:
@@ -125,7 +140,7 @@ def measure_means(formula: Formula, X: Array, shares: Array) -> Means:
             peaks = groups.max(hidden) @ shares
         parts = _kernel_parts(formula, hidden, groups, peaks)
         patches = np.tensordot(groups.by_position(parts.T), shares, (1, 0)).T
-    return Means(features, peaks, patches)
+    return Means(features, peaks, patches, missing)
 
 
 def sources(layout: Layout, X: Array) -> Array:
@@ -145,10 +160,8 @@ def summed_parts(formula: Formula, hidden: Array, groups: Groups) -> Array:
     hidden = hidden.swapaxes(-1, -2)
     *leading, n_equations, n_kernels = hidden.shape
     n_positions = len(by_position)
-    by_row = hidden.reshape(
-        *leading, n_equations // n_positions, n_positions, n_kernels
-    )
-    parts = (by_row.swapaxes(-2, -3) @ by_position).swapaxes(-2, -3)
+    rows = hidden.reshape(*leading, n_equations // n_positions, n_positions, n_kernels)
+    parts = (rows.swapaxes(-2, -3) @ by_position).swapaxes(-2, -3)
     parts = parts.reshape(*leading, n_equations, by_position.shape[2])
     if by_mean.any():
         parts += hidden @ by_mean / _each(groups, groups.lengths)[:, None]

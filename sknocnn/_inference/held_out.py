@@ -99,7 +99,8 @@ def _stacks(
         _VALUES_AT_ONCE // form.width,
     )
     for index in sample.stacks(most_rows, longest):
-        yield index, Batch(network.frame, sample.block.X[index.ravel()], rows.dtype)
+        block = sample.block.take(index.ravel())
+        yield index, Batch(network.frame, block.X, rows.dtype, block.missing)
 
 
 def _by_jacobian(

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._data.layout import Layout
+from .._data.rows import Block, unlabelled
 from .._data.sample import Sample
 from .._model.formula import Formula
 from .._model.losses import Loss
@@ -27,27 +28,23 @@ class Summary(NamedTuple):
 def summarise_rows(model: Model, sample: Sample | None) -> Summary:
     """Without a sample, rows are drawn from the moments that the model holds."""
     formula = model.formula
-    if sample is None:
-        X = _drawn_rows(model)
-        shares = np.full(len(X), 1 / len(X))
-    else:
-        X, shares = sample.block.X, sample.shares
-    n_patches = np.mean(formula.layout.groups(X[:100]).lengths)
+    block = unlabelled(_drawn_rows(model)) if sample is None else sample.block
+    n_patches = np.mean(formula.layout.groups(block.X[:100]).lengths)
 
-    def first(least: int, most: int, work: float) -> tuple[Array, Array]:
-        count = int(
-            np.clip(work // (n_patches * max(len(formula.coef), 1)), least, most)
-        )
-        return X[:count], shares[:count] / shares[:count].sum()
+    def first(least: int, most: int, work: float) -> Block:
+        count = np.clip(work // (n_patches * max(len(formula.coef), 1)), least, most)
+        part = block.take(slice(int(count)))
+        return part._replace(weight=part.weights() / part.weights().sum())
 
     least, most, work = _FOR_IMPORTANCES
     few = first(least, most, work / formula.layout.patch_size)
-    means = measure_means(formula, *first(*_FOR_MEANS))
-    return Summary(means, _importances(formula, model.loss, *few))
+    means = measure_means(formula, first(*_FOR_MEANS))
+    return Summary(means, _importances(formula, model.loss, few))
 
 
-def _importances(formula: Formula, loss: Loss, X: Array, shares: Array) -> Array:
+def _importances(formula: Formula, loss: Loss, block: Block) -> Array:
     """The mean squared change in the raw prediction, if a column is another row's."""
+    X, shares = block.X, block.weights()
     layout, linear = formula.layout, formula.weights.linear
     cells = layout.cells(X)
     values, size = cells.values.astype(float), cells.values.shape[1]
@@ -60,6 +57,9 @@ def _importances(formula: Formula, loss: Loss, X: Array, shares: Array) -> Array
         shares = shares * np.roll(shares, len(shares) // 2)
     if formula.poolings:
         changes += _kernel_changes(formula, X, moves)
+    if block.missing is not None:
+        gaps = np.roll(block.missing, len(X) // 2, axis=0) - 1.0 * block.missing
+        changes += gaps.T[:, :, None] * formula.weights.gaps[:, None]
     changes /= loss.scale  # Each target counts in its own spread.
     changes /= np.abs(changes).max() or 1  # The squares could overflow.
     squares = np.einsum("cno,cno,n->c", changes, changes, shares)
@@ -69,8 +69,7 @@ def _importances(formula: Formula, loss: Loss, X: Array, shares: Array) -> Array
 def _kernel_changes(formula: Formula, X: Array, moves: Array) -> Array:
     """Shaped (n_columns, n_rows, n_outputs). Each peak is held at its patch."""
     layout, coef, by_peak = formula.layout, formula.coef, formula.weights.max_weights
-    patches, groups = layout.extract(X)
-    z = coef @ patches.T + formula.kernel_bias[:, None]
+    z, groups = formula.projected(X)
     hidden, steps = formula.activation.function(z), layout.extract(moves).values.T
     at_peak = peak_shares(hidden, groups) if by_peak.any() else None
     # The last line takes the padding.

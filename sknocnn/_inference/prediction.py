@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
 
 from .._data.checks import refuse_infinity
-from .._data.gaps import GapFiller
+from .._data.gaps import Completions, GapFiller
 from .._data.layout import Layout
-from .._data.rows import unlabelled
+from .._data.rows import Block, unlabelled
 from .._data.survey import by_kind
 from .._device import DeviceArray, through_host, to_host
 from .._model.batch import Batch
@@ -19,69 +20,100 @@ from .._model.losses import Loss, RegressionLoss, Spread
 from .._optim.curvature import Inverse
 from .._typing import Array
 from .fitted import Model
+from .over_gaps import share_changes
 
 
-def over_gaps(
-    function: Callable[[Array], Array],
-    layout: Layout,
-    gaps: Callable[[], GapFiller],
-    X: Array,
-    average: Callable[[Array], Array] = lambda draws: draws.mean(axis=0),
-) -> tuple[Array, Array]:
-    """The average and variance of a function of rows, over what their gaps may hold."""
+def incomplete_rows(layout: Layout, X: Array) -> Array:
+    """Their indices. Infinity is refused."""
     cells, groups = layout.cells(X)
     with np.errstate(invalid="ignore", over="ignore"):
         # One product finds both NaN and infinity.
         is_odd = ~np.isfinite(cells @ np.zeros(cells.shape[1], cells.dtype))
-        if not is_odd.any():
-            values = function(X)
-            return values, np.zeros(values.shape, like=values)
-        refuse_infinity(cells[is_odd])
-        values = function(X)
-    incomplete = np.flatnonzero(groups.sum(1.0 * is_odd))
-    completions = gaps().draws(to_host(X[incomplete]))
-    draws = np.array([function(filled) for filled in completions])
-    variances = np.zeros_like(values)
-    values[incomplete], variances[incomplete] = average(draws), draws.var(axis=0)
-    return values, variances
+    if not is_odd.any():
+        return np.arange(0)
+    refuse_infinity(cells)
+    return np.flatnonzero(groups.sum(1.0 * is_odd))
 
 
 @dataclass(frozen=True)
 class Predictor:
-    """Functions of a block of rows. Only a block with gaps loads the `gaps`."""
+    """Functions of a block of rows. Only a block with gaps loads the filler."""
 
     formula: Formula
     loss: Loss
-    gaps: Callable[[], GapFiller]
+    load_gaps: Callable[[], GapFiller]
+
+    @cached_property
+    def gaps(self) -> GapFiller:
+        return self.load_gaps()
 
     @property
     def width(self) -> int:
         return self.formula.width
 
     def raw(self, X: Array) -> Array:
-        return self.raw_and_variance(X)[0]
+        """With gaps, it is the link of the mean prediction."""
+        return self._by_rows(self.formula.raw, self.loss.averaged, self.raw_draws, X)
+
+    def raw_draws(self, found: Completions) -> Array:
+        """Shaped (n_draws, n_rows, n_outputs)."""
+        draws = reduce(iadd, share_changes(self.formula, found))
+        draws += self.formula.raw(found.X) + self._gap_share(found)
+        return draws
 
     def raw_and_variance(self, X: Array) -> tuple[Array, Array]:
-        """With gaps, it is the link of the mean prediction, and has a variance."""
-        formula = self.formula
-        return over_gaps(formula.raw, formula.layout, self.gaps, X, self.loss.averaged)
+        """The variance is over the open gaps."""
+
+        def of_complete(X: Array) -> Array:
+            raw = self.formula.raw(X)
+            return np.stack([raw, np.zeros_like(raw)], axis=1)
+
+        def summary(draws: Array) -> Array:
+            return np.stack([self.loss.averaged(draws), draws.var(axis=0)], axis=1)
+
+        both = self._by_rows(of_complete, summary, self.raw_draws, X)
+        return both[:, 0], both[:, 1]
 
     def mean(self, X: Array) -> Array:
         """The inverse link of the raw prediction."""
         return self.loss.inverse_link(self.raw(X))
 
     def shares(self, with_linear: bool, X: Array) -> Array:
-        def of_complete(X: Array) -> Array:
-            shares = self.formula.kernel_shares(X)
-            if with_linear:
-                shares = np.concatenate([shares, self.formula.linear_share(X)[None]])
-            return shares.transpose(1, 2, 0)
+        shares = self._by_rows(self._shares, self._mean_shares, self._share_draws, X)
+        return shares[..., : len(self.formula.coef) + with_linear].reshape(len(X), -1)
 
-        layout = self.formula.layout
-        shares, _ = over_gaps(of_complete, layout, self.gaps, X, self._averaged_shares)
-        return shares.reshape(len(X), -1)
+    def _by_rows(
+        self,
+        of_complete: Callable[[Array], Array],
+        summary: Callable[[Array], Array],
+        draws: Callable[[Completions], Array],
+        X: Array,
+    ) -> Array:
+        """A row with gaps gets the summary of its draws, which the host computes."""
+        if not len(incomplete := incomplete_rows(self.formula.layout, X)):
+            return of_complete(X)
+        with np.errstate(invalid="ignore"):
+            values = of_complete(X)
+        values[incomplete] = summary(
+            draws(self.gaps.completions(to_host(X[incomplete])))
+        )
+        return values
 
-    def _averaged_shares(self, draws: Array) -> Array:
+    def _gap_share(self, found: Completions) -> Array | float:
+        weights = self.formula.weights.gaps
+        return found.missing @ weights if weights.any() else 0.0
+
+    def _shares(self, X: Array) -> Array:
+        """Shaped (n_rows, n_outputs, n_kernels + 1)."""
+        shares = self.formula.kernel_shares(X), self.formula.linear_share(X)[None]
+        return np.concatenate(shares).transpose(1, 2, 0)
+
+    def _share_draws(self, found: Completions) -> Array:
+        shares = self._shares(found.X)
+        shares[..., -1] += self._gap_share(found)
+        return np.stack(list(share_changes(self.formula, found)), axis=3) + shares
+
+    def _mean_shares(self, draws: Array) -> Array:
         """What the link adds to their mean is split as their variance is."""
         raws = draws.sum(axis=-1) + self.formula.weights.intercept
         excess = self.loss.averaged(raws) - raws.mean(axis=0)
@@ -114,7 +146,7 @@ class Uncertainty:
     def mean_and_std(self, X: Array) -> Array:
         """Shaped (n_rows, 2, n_targets). The second is of a new observation."""
         raw, from_gaps = self.predictor.raw_and_variance(X)
-        spread = self._spread(self.model.gaps(unlabelled(X)).X, from_gaps)
+        spread = self._spread(self.model.gaps(unlabelled(X)), from_gaps)
         mean = self._loss.inverse_link(raw)
         return np.stack([mean, self._loss.std(mean, spread)], axis=1)
 
@@ -147,12 +179,12 @@ class Uncertainty:
         least = loss.least_dispersions if isinstance(loss, RegressionLoss) else 0
         return np.maximum(model.noise * model.noise_ratio, least * loss.target_weights)
 
-    def _spread(self, X: Array, from_gaps: Array) -> Spread:
-        """X is complete. `from_gaps` is a further variance, in the user's raw units."""
-        model, network = self.model, self.model.network
+    def _spread(self, filled: Block, from_gaps: Array) -> Spread:
+        """`from_gaps` is a further variance, in the user's raw units."""
+        model, network, X = self.model, self.model.network, filled.X
         variance = np.zeros(from_gaps.shape, like=X)
         if len(network.parameters):  # A plain network on rows of zeros has none.
-            run = network.forward(Batch(network.frame, X))
+            run = network.forward(Batch(network.frame, X, missing=filled.missing))
             covariances = self.inverse.row_covariances(network, run)
             variance = np.maximum(np.einsum("naa->na", covariances), 0)
         variance *= self.noise / model.n_effective

@@ -10,7 +10,7 @@ _SURPRISE = 2  # A loss: an error of twice the spread of y, or a chance of one i
 
 def ignored(wild: WildCells, model: Model, block: Block) -> WildCells:
     """Those of the columns whose rows the model predicts well enough without them."""
-    network, loss = model.network, model.loss
-    raw = network.predict(Batch(network.frame, model.gaps(wild(block)).X))
+    network, loss, filled = model.network, model.loss, model.gaps(wild(block))
+    raw = network.predict(Batch(network.frame, filled.X, missing=filled.missing))
     losses = loss.deviance(raw, loss.standardise(block.y))
     return wild.unless(block.X, losses - _SURPRISE)

@@ -16,8 +16,15 @@ class Batch:
     They are rounded to `dtype` last, so that the rounding ignores the units of X.
     """
 
-    def __init__(self, frame: Frame, X: Array, dtype: Any = np.float64) -> None:
+    def __init__(
+        self,
+        frame: Frame,
+        X: Array,
+        dtype: Any = np.float64,
+        missing: Array | None = None,
+    ) -> None:
         self.frame, self.X, self.dtype = frame, X, np.dtype(dtype)
+        self.missing = missing  # As in a block.
         self.groups = frame.layout.groups(X)
 
     def __len__(self) -> int:
@@ -62,6 +69,12 @@ class Batch:
     @cached_property
     def controls(self) -> Array:
         return self._standardised(*self.frame.controls)
+
+    @cached_property
+    def gaps(self) -> Array:
+        if self.missing is None:
+            return np.zeros((len(self), self.frame.gaps.shape[1]), like=self.X)
+        return self.missing.astype(float) @ self.frame.gaps
 
     def _standardised(self, index: Array, centre: Array, factor: Array) -> Array:
         values = self.linear_features

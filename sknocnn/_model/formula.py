@@ -24,11 +24,15 @@ class Weights(NamedTuple):
     max_weights: Array  # (n_kernels,)
     linear: Array  # One for each of the layout's `linear_features`.
     intercept: Array
+    gaps: Array  # One for each column of the layout's cells.
 
 
 @dataclass(frozen=True)
 class Formula:
-    """raw = intercept + linear_features @ linear + the poolings of φ(z)."""
+    """raw = intercept + linear_features @ linear + the poolings of φ(z).
+
+    That is for complete rows. One whose gaps have been filled adds missing @ gaps.
+    """
 
     layout: Layout
     activation: Activation
@@ -47,11 +51,15 @@ class Formula:
         pairs = [(t, getattr(self.weights, t.field)) for t in POOLING_TERMS.values()]
         return [(term, field) for term, field in pairs if np.count_nonzero(field)]
 
-    def hidden(self, X: Array) -> tuple[Array, Groups]:
-        """φ(z), shaped (n_kernels, n_patches in the block), and the patches' groups."""
+    def projected(self, X: Array) -> tuple[Array, Groups]:
+        """z, shaped (n_kernels, n_patches in the block), and the patches' groups."""
         patches, groups = self.layout.extract(X)
         z = self.coef @ patches.T
         z += self.kernel_bias[:, None]
+        return z, groups
+
+    def hidden(self, X: Array) -> tuple[Array, Groups]:
+        z, groups = self.projected(X)
         return self.activation.function(z), groups
 
     def kernel_shares(self, X: Array) -> Array:
@@ -137,6 +145,7 @@ def _fields(network: Network, loss: Loss) -> dict[str, Array]:
     """Those of `Weights`, before the kernels' symmetries are fixed."""
     frame = network.frame
     shapes = {"linear": frame.step_centre.shape, "intercept": ()}
+    shapes["gaps"] = frame.layout.kinds.shape
     for term in POOLING_TERMS.values():
         shapes[term.field] = term.field_shape(frame.layout, network.n_kernels)
     totals = {n: np.zeros((*shape, network.n_outputs)) for n, shape in shapes.items()}

@@ -42,6 +42,7 @@ class Frame:
     columns: Standardiser
     controls: Standardiser
     step_centre: Array  # Taken from each step of a bag before its steps are totalled.
+    gaps: Array  # Right-multiplies a block's `missing`, for the gap term's features.
 
     @property
     def size(self) -> int:
@@ -114,9 +115,8 @@ def identity_frame(layout: Layout) -> Frame:
         for index in layout.linear_columns.values()
     )
     axes = np.zeros(size), identity, identity, np.ones(size), identity[:, :0]
-    return Frame(
-        layout, *axes, 1.0, 1.0, columns, controls, np.zeros(len(layout.kinds))
-    )
+    centre, gaps = np.zeros(len(layout.kinds)), np.zeros((len(layout.kinds), 0))
+    return Frame(layout, *axes, 1.0, 1.0, columns, controls, centre, gaps)
 
 
 def position_shapes(grid: tuple[int, int]) -> dict[str, Array]:

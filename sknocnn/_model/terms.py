@@ -227,6 +227,19 @@ class Slopes(Term):
         return {"linear": linear, "intercept": intercept}
 
 
+class Gaps(Term):
+    """Σ weight · missing: what it tells of y that a value is missing."""
+
+    def width(self, frame: Frame) -> int:
+        return frame.gaps.shape[1]
+
+    def features(self, hidden: Array, batch: Batch) -> Array:
+        return batch.gaps
+
+    def to_formula(self, weights: Array, frame: Frame) -> dict[str, Array]:
+        return {"gaps": frame.gaps @ weights}
+
+
 TERMS: dict[str, Term] = {
     "sum": Sum(),
     "mean": Mean(),
@@ -237,6 +250,7 @@ TERMS: dict[str, Term] = {
     "controls": Slopes("controls", prior=0.1, is_tuned=False),
     "shared": SharedSlopes(),
     "columns": Slopes("columns"),
+    "gaps": Gaps(),
 }
 POOLING_TERMS = {n: term for n, term in TERMS.items() if isinstance(term, Pooling)}
 POOLINGS = tuple(POOLING_TERMS)

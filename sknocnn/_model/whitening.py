@@ -13,6 +13,7 @@ from .frame import Frame, Standardiser
 
 _RANK_TOLERANCE = 1e-11  # Smaller eigenvalues of a correlation matrix are rounding.
 _SPARSE = 0.02
+_MOST_GAP_VALUES = 2_000_000
 _PADDING_REACH = 4  # In squared length, beside the furthest complete patch.
 
 
@@ -93,7 +94,25 @@ def _measure(block: Block, layout: Layout, survey: Survey, n_supported: int) -> 
         standardise(layout.linear_columns["columns"]),
         standardise(layout.linear_columns["controls"]),
         step_centre,
+        np.zeros((len(layout.kinds), 0)),
     )
+
+
+def gap_features(missing: Array, shares: Array, kinds: Array) -> Array:
+    """A frame's `gaps`. Each column that is at times missing has a feature of unit
+    spread, if the rows outnumber such columns. Like columns also have their sum."""
+    rates = shares @ missing
+    spreads = np.sqrt(shares @ (missing - rates) ** 2)
+    index = np.flatnonzero(missing.max(axis=0) != missing.min(axis=0))
+    has_own = len(index) < min(len(missing), _MOST_GAP_VALUES / len(kinds))
+    counts = np.bincount(kinds[index])
+    summed = np.flatnonzero(counts > 1)
+    matrix = np.zeros((len(kinds), has_own * len(index) + len(summed)))
+    if has_own:
+        matrix[index, len(summed) + np.arange(len(index))] = 1 / spreads[index]
+    typical = np.bincount(kinds[index], spreads[index])[summed] / counts[summed]
+    matrix[index, : len(summed)] = (kinds[index, None] == summed) / typical
+    return matrix
 
 
 def _moments(layout: Layout, origin: Array, block: Block) -> tuple[Array, ...]:

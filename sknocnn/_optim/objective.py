@@ -99,10 +99,8 @@ def _on_block(
 ) -> Any:
     # Raw patches can be rounded only if the frame does not magnify the rounding.
     kind = RawBatch if dtype == np.float64 or frame.suits_single else Batch
-    shares = block.weights() / total
-    return function(
-        Chunk(kind(frame, block.X, dtype), loss.standardise(block.y), shares)
-    )
+    batch = kind(frame, block.X, dtype, block.missing)
+    return function(Chunk(batch, loss.standardise(block.y), block.weights() / total))
 
 
 class Quadratic(NamedTuple):

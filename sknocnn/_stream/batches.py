@@ -86,7 +86,8 @@ def advance(
     if n_past < enough and new.survey.n_rows >= 100 * enough:
         return begin(rows, *context)  # Too large to copy, and enough alone.
     if not memory.due:  # `fit` keeps no rows, so new ones must first outnumber its own.
-        kept = _flat(new.sample.block).take(slice(0)) if n_past < enough else None
+        blank = _flat(new.sample.block).take(slice(0))._replace(missing=None)
+        kept = blank if n_past < enough else None
         memory = Memory(kept, None, 3 * n_past, _loss(model))
     if memory.kept is None:
         return _with_summary(fit, memory, new, *context)
@@ -191,8 +192,9 @@ def _rescaled(model: Model, sample: Sample, share: float) -> Model:
     if not loss.has_width or len(sample) < _ROWS_FOR_WIDTH:
         return model
     assert isinstance(loss, RegressionLoss)
-    raw = network.predict(Batch(network.frame, sample.block.X))
-    errors = loss.standardise(sample.block.y) - raw
+    block = sample.block
+    raw = network.predict(Batch(network.frame, block.X, missing=block.missing))
+    errors = loss.standardise(block.y) - raw
     precision = max(model.degrees_of_freedom / loss.n_targets, 1) / model.n_effective
     wanted = loss.rescaled(errors, sample.shares, precision)
     old, new = vars(loss), vars(wanted)

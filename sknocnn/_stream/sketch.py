@@ -26,6 +26,7 @@ from .._typing import Array
 from .replay import expected, replayed
 
 _PROBES = 32
+_GAPS = 0.1
 _MOST_COLUMNS = 256  # Beyond it, only a network with a linear term pays for them.
 _LEAST_ROWS, _ROWS_A_FEATURE = 600, 4
 _RIDGE = (
@@ -79,6 +80,9 @@ class SketchedPast:
     lines: Array  # The features of X.
     sketch: Sketch
 
+    def batch(self, network: Network) -> Batch:
+        return _batch(network, self.X)
+
     def local(self, network: Network, loss: Loss, batch: Batch) -> Quadratic:
         """The past's loss at `network`. `batch` is X, in that network's frame."""
         run, count = network.forward(batch), len(self.X)
@@ -106,7 +110,7 @@ class SketchedPast:
 
     def carried(self, network: Network, loss: Loss) -> Sketch:
         """The sketch of the same rows for another network."""
-        batch = Batch(network.frame, self.X)
+        batch = self.batch(network)
         lines, n_outputs = features(network, batch), network.n_outputs
         change, known = network.predict(batch) - self._raw(loss), None
         if self._is_own(network):
@@ -156,7 +160,7 @@ class SketchedPast:
     def _own_raw(self) -> tuple[Array, Array]:
         """The model's raw predictions in the user's units: on X, and on X moved."""
         network, loss = self.model.network, self.model.loss
-        raw = network.predict(Batch(network.frame, self.X))
+        raw = network.predict(self.batch(network))
         both = raw, self._moved(raw, None)[0]
         return loss.offset + loss.scale * both[0], loss.offset + loss.scale * both[1]
 
@@ -201,7 +205,7 @@ def sketched_past(
     X = np.concatenate(
         [replayed(model, count, rng), _held_constant(model, real[: count // 2])]
     )
-    lines = features(network, Batch(network.frame, X))
+    lines = features(network, _batch(network, X))
     if sketch is None:
         gradient = np.zeros((lines.shape[1], network.n_outputs))
         sketch = Sketch(lines[:count].T @ lines[:count] / count, gradient)
@@ -216,6 +220,14 @@ def sketched_past(
             own = SketchedPast(model, X, lines[:, :size], Sketch(gram, gradient))
             sketch = own.carried(network, loss)
     return SketchedPast(model, X, lines, sketch)
+
+
+def _batch(network: Network, X: Array) -> Batch:
+    """Some cells count as missing, so that these rows cover a gap term too."""
+    frame, missing = network.frame, None
+    if frame.gaps.size:
+        missing = np.random.default_rng(0).random((len(X), len(frame.gaps))) < _GAPS
+    return Batch(frame, X, missing=missing)
 
 
 def _held_constant(model: Model, X: Array) -> Array:

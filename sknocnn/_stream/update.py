@@ -78,7 +78,7 @@ def quadratic_past(model: Model) -> Past:
 
 def past_from(sketched: SketchedPast, model: Model) -> Past:
     """For the network of `model`, which need not be the one that was sketched."""
-    network, batch = model.network, Batch(model.network.frame, sketched.X)
+    network, batch = model.network, sketched.batch(model.network)
     return lambda at: sketched.local(network.with_parameters(at), model.loss, batch)
 
 

@@ -1,0 +1,97 @@
+"""The Gaussian of a line's gaps, given the rest of the line.
+
+With Λ the precision matrix and x the line's deviations, zero in its gaps g, the gaps
+have the mean −Λ_gg⁻¹ (Λ x)_g and the covariance Λ_gg⁻¹. So the work follows the gaps.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._typing import Array
+from .gaussian import Gaussian
+
+_VALUES_AT_ONCE = 500_000
+
+
+class Conditional(NamedTuple):
+    """In each column's `unit`, Λ = base · I + axes · diag(values − base) · axesᵀ.
+
+    The base is 1, or 0 if the axes span all columns that vary. A constant has no unit.
+    """
+
+    mean: Array
+    unit: Array
+    axes: Array  # (n_columns, rank)
+    values: Array
+    base: float
+
+    @classmethod
+    def of(cls, moments: Gaussian) -> "Conditional":
+        unit = np.sqrt(moments.own_variance)
+        varying = np.flatnonzero(unit)
+        factors = moments.factors[:, varying] / unit[varying]
+        _, sizes, directions = np.linalg.svd(factors, full_matrices=False)
+        axes = np.zeros((len(unit), len(sizes)))
+        axes[varying] = directions.T
+        base = float(len(sizes) < len(varying))
+        return cls(moments.mean, unit, axes, 1 / (1 + sizes**2), base)
+
+    @property
+    def spreads(self) -> Array:
+        """Of each column that varies, given all the others."""
+        precisions = self.base + self.axes**2 @ (self.values - self.base)
+        return self.unit[self.unit > 0] / np.sqrt(precisions[self.unit > 0])
+
+    def pulls(self, noise: Array) -> Array:
+        """Lines of covariance Λ, from standard normal ones."""
+        along = noise @ self.axes * (np.sqrt(self.values) - self.base)
+        return self.base * noise + along @ self.axes.T
+
+    def of_gaps(
+        self, lines: Array, gaps: tuple[Array, Array], pulls: Array
+    ) -> tuple[Array, Array, Array]:
+        """Each gap's mean and spread, and its deviation for each of its `pulls`.
+
+        `gaps` are lines and columns, in C order. `pulls` is (n_gaps, n_draws).
+        """
+        incomplete, starts, counts = np.unique(
+            gaps[0], return_index=True, return_counts=True
+        )
+        deviations = lines[incomplete]
+        deviations -= self.mean
+        deviations[np.repeat(np.arange(len(counts)), counts), gaps[1]] = 0
+        scales = np.divide(1, self.unit, 0 * self.unit, where=self.unit > 0)
+        scores = deviations @ (scales[:, None] * self.axes * (self.base - self.values))
+
+        found = np.empty((len(pulls), 1 + pulls.shape[1]))
+        variances = np.empty(len(pulls))
+        for count in np.unique(counts):
+            alike = np.flatnonzero(counts == count)
+            n_values = len(alike) * count * (len(self.values) + found.shape[1])
+            for part in np.array_split(alike, 1 + n_values // _VALUES_AT_ONCE):
+                index = starts[part, None] + np.arange(count)
+                axes = self.axes[gaps[1][index]]
+                given = np.dstack([axes @ scores[part, :, None], pulls[index]])
+                is_constant = self.unit[gaps[1][index]] == 0
+                found[index], variances[index] = self._solved(axes, is_constant, given)
+        unit = self.unit[gaps[1]]
+        found *= unit[:, None]
+        return self.mean[gaps[1]] + found[:, 0], unit * np.sqrt(variances), found[:, 1:]
+
+    def _solved(
+        self, axes: Array, is_constant: Array, given: Array
+    ) -> tuple[Array, Array]:
+        """Λ_gg⁻¹ @ given, and that inverse's diagonal, for lines with as many gaps."""
+        count, rank = axes.shape[1:]
+        if count <= rank or not self.base:
+            own = np.maximum(is_constant, self.base)[:, None] * np.eye(count)
+            shared = axes * (self.values - self.base) @ axes.swapaxes(1, 2)
+            inverse = np.linalg.inv(own + shared)
+            return inverse @ given, np.abs(np.einsum("ngg->ng", inverse))
+        # Woodbury's identity, since the gaps outnumber the axes.
+        roots = axes * np.sqrt(1 - self.values)
+        back = roots.swapaxes(1, 2)
+        gains = roots @ np.linalg.inv((1 + 1e-14) * np.eye(rank) - back @ roots)
+        variances = 1 + np.abs(np.einsum("ngq,ngq->ng", gains, roots))
+        return given + gains @ (back @ given), variances
