@@ -76,7 +76,7 @@ def test_quantiles_hold_their_level(level):
     assert is_below[is_wide].mean() == pytest.approx(level, abs=0.06)
     assert np.isnan(model.hessian_min_eig_)
     for call in (model.predict_interval, lambda X: model.predict(X, return_std=True)):
-        with pytest.raises(ValueError, match="low and a high quantile"):
+        with pytest.raises(ValueError, match="a low and a high level"):
             call(X)
 
 

@@ -9,6 +9,7 @@ import sys
 from collections import namedtuple
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import demand, regressor
 from numpy.testing import assert_allclose, assert_array_equal
@@ -103,8 +104,13 @@ def test_format_2_opens_whole(name):
     """Each is a pickle, new rows with their targets, and what its methods then gave."""
     stored, X, y, results = FORMAT_2[name]
     model = pickle.loads(stored)
+    is_whole = np.array([not np.isnan(row).any() for row in getattr(X, "values", X)])
     for method, expected in results.items():
-        assert_allclose(getattr(model, method)(X), expected, rtol=1e-6, atol=1e-8)
+        found = getattr(model, method)(X)
+        assert_allclose(found[is_whole], expected[is_whole], rtol=1e-6, atol=1e-8)
+        if not is_whole.all():  # The mean over completions has a Monte Carlo error.
+            std = model.predict(X, return_std=True)[1]
+            assert np.abs((found - expected).T / std).max() < 1 / 4
     assert model.feature_importances_.sum() == pytest.approx(1)
     assert model.n_effective_ >= 20
     assert not hasattr(model, "search_results_")

@@ -1,5 +1,6 @@
 """Rows of unequal length: each is a 2-D array, (steps, channels)."""
 
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ def is_bags(X: Any, expected: bool = False) -> bool:
 
 def as_bags(X: Any) -> Array:
     """A 1-D object array of numeric bags, which share their channels."""
+    if _are_clean(X):
+        return np.fromiter(X, object, len(X))
     bags = np.empty(len(X), dtype=object)
     for i, item in enumerate(X):
         name = f"The bag at index {i} of X"
@@ -43,6 +46,16 @@ def as_bags(X: Any) -> Array:
                 f"{bags[0].shape[1]}. Each bag must have shape (steps, channels)."
             )
     return bags
+
+
+def _are_clean(X: Any) -> bool:
+    """Checking each bag in turn would take longer than predicting for it."""
+    if set(map(type, X)) != {np.ndarray}:
+        return False
+    shapes, dtypes = (set(map(attrgetter(name), X)) for name in ("shape", "dtype"))
+    are_tables = all(len(shape) == 2 and all(shape) for shape in shapes)
+    are_numbers = all(dtype.kind in "biuf" for dtype in dtypes)
+    return are_tables and are_numbers and len({shape[1] for shape in shapes}) == 1
 
 
 def _depth(item: Any) -> int:

@@ -12,6 +12,7 @@ from .._typing import Array
 from .gaussian import Gaussian
 
 _VALUES_AT_ONCE = 500_000
+_STIFF, _FEW = 1e3, 4
 
 
 class Conditional(NamedTuple):
@@ -31,7 +32,11 @@ class Conditional(NamedTuple):
         unit = np.sqrt(moments.own_variance)
         varying = np.flatnonzero(unit)
         factors = moments.factors[:, varying] / unit[varying]
-        _, sizes, directions = np.linalg.svd(factors, full_matrices=False)
+        # Taken from I, nearly exact constraints would drown the rest in rounding.
+        is_stiff = np.abs(factors).max(initial=0) > _STIFF
+        is_full = bool(is_stiff) and len(varying) <= _FEW * len(factors)
+        _, sizes, directions = np.linalg.svd(factors, full_matrices=is_full)
+        sizes = np.pad(sizes, (0, len(directions) - len(sizes)))
         axes = np.zeros((len(unit), len(sizes)))
         axes[varying] = directions.T
         base = float(len(sizes) < len(varying))

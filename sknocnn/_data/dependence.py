@@ -105,7 +105,9 @@ def _features(X: Array, layout: Layout) -> Array:
     if layout.is_ragged:  # Bags with one mean are no copies, unless every step agrees.
         steps_left = rows.spread(np.cumsum(rows.lengths)) - np.arange(len(cells))
         rates = np.r_[1 + np.arange(_N_PROJECTIONS), np.zeros(_N_POOLED)]
-        features = rows.mean(np.sin(features + np.outer(steps_left, rates)).T).T
+        phases = np.outer(np.arange(steps_left.max() + 1), rates) % (2 * np.pi)
+        waves = np.sin(features + phases[steps_left], dtype=np.float32)
+        features = rows.mean(waves.T).T.astype(float)
         features -= features.mean(axis=0)
     return features
 

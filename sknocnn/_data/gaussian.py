@@ -36,8 +36,8 @@ class Gaussian(NamedTuple):
         return self.mean + noise[:, :rank] @ self.factors + own
 
 
-def summarise(lines: Array, shares: Array, n_lines: float | None = None) -> Gaussian:
-    """`shares` are weights that sum to 1. The lines may stand for `n_lines` others."""
+def summarise(lines: Array, shares: Array) -> Gaussian:
+    """`shares` are weights that sum to 1."""
     # About a value that the data take, a constant has exactly no variance.
     deviations = np.subtract(lines, lines[0], dtype=float)
     # Nor has rounding, or any later value would seem to tell of the other columns.
@@ -48,8 +48,8 @@ def summarise(lines: Array, shares: Array, n_lines: float | None = None) -> Gaus
     spread = np.sqrt(np.einsum("nd,nd->d", deviations, deviations))
     deviations /= np.where(spread > 0, spread, 1)
 
-    n_lines, n_varying = n_lines or len(lines), int(np.count_nonzero(spread))
-    rank = min(_MOST_FACTORS, int(n_lines // _LINES_A_FACTOR))
+    n_lines, n_varying = len(lines), int(np.count_nonzero(spread))
+    rank = min(_MOST_FACTORS, n_lines // _LINES_A_FACTOR)
     values, axes = _leading_axes(deviations, rank)
     # What the axes leave out is present along them too (Tipping and Bishop, 1999).
     # Otherwise the few directions that are dropped would pass for exact constraints.

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from math import gcd, prod
 from typing import NamedTuple
 
@@ -16,6 +17,16 @@ from .groups import EqualGroups, Groups, UnequalGroups
 class Patches(NamedTuple):
     values: Array  # (n_patches in the block, patch_size)
     groups: Groups
+
+
+class _JoinedBags(np.ndarray):
+    """A view that joins its bags only once."""
+
+    @cached_property
+    def cells(self) -> Patches:
+        bags = self.tolist()
+        lengths = np.fromiter(map(len, bags), int, len(bags))
+        return Patches(np.concatenate(bags, dtype=float), UnequalGroups(lengths))
 
 
 @dataclass(frozen=True)
@@ -54,6 +65,10 @@ class Layout(ABC):
     def n_patches_in(self, X: Array) -> int:
         """In all the rows of a block."""
         return int(np.broadcast_to(self.groups(X).lengths, len(X)).sum())
+
+    def ready(self, X: Array) -> Array:
+        """The same rows, for a block that will be read more than once."""
+        return X
 
     @property
     @abstractmethod
@@ -238,13 +253,16 @@ class BagLayout(Layout):
         totals = n_channels + np.arange(self.image[2])
         return {"columns": np.r_[means, totals, 2 * n_channels], "controls": controls}
 
+    def ready(self, X: Array) -> _JoinedBags:
+        return X if isinstance(X, _JoinedBags) else X.view(_JoinedBags)
+
     def cells(self, X: Array) -> Patches:
-        lengths = np.fromiter(map(len, X), int, len(X))
-        return Patches(np.concatenate(list(X), dtype=float), UnequalGroups(lengths))
+        return self.ready(X).cells
 
     def from_cells(self, cells: Patches) -> Array:
-        bags = np.split(cells.values, np.cumsum(cells.groups.lengths)[:-1])
-        return np.fromiter(bags, object, len(bags))
+        ends = pairwise([0, *np.cumsum(cells.groups.lengths).tolist()])
+        bags = (cells.values[start:end] for start, end in ends)
+        return np.fromiter(bags, object, cells.groups.n_rows)
 
     def groups(self, X: Array) -> UnequalGroups:
         lengths = np.fromiter(map(len, X), int, len(X))
@@ -257,6 +275,9 @@ class BagLayout(Layout):
     def extract(self, X: Array, dtype: DTypeLike = np.float64) -> Patches:
         steps, bags = self.cells(X)
         size, stride, channels = self.tile[1], self.stride[1], self.image[2]
+        if size == stride == 1:
+            own = steps[:, : channels + self.n_covariates]
+            return Patches(np.ascontiguousarray(own, dtype), bags)
         groups = self.groups(X)
         ends = groups.spread(np.cumsum(bags.lengths))
         order = np.arange(groups.lengths.sum()) - groups.spread(groups.starts)

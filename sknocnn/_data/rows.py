@@ -156,7 +156,7 @@ class ArrayRows(Rows):
 
     @cached_property
     def _bag_ends(self) -> Array:
-        return np.cumsum([len(bag) for bag in self.data.X])
+        return np.fromiter(map(len, self.data.X), int, len(self)).cumsum()
 
     def _cuts(self, width: int) -> list[slice]:
         """The blocks. They depend on the data alone, and so does every sum."""

@@ -108,13 +108,18 @@ def _features(estimator: Any, X: Any, reset: bool) -> Any:
         check_labels(estimator, X, reset)
         array = on_device(X, place, "X")
     elif is_bags(X, not reset and None in getattr(estimator, "_row_shape", ())):
-        if any(map(place_of, X)):
+        kinds = dict(zip(map(type, X), X, strict=True)).values()  # A bag of each type.
+        if any(map(place_of, kinds)):
             raise TypeError(
                 "Bags on a device are not supported. Pass a list of NumPy arrays, or "
                 "stack bags of one length into a 3-D array."
             )
         bags = as_bags(X)
-        check_labels(estimator, first_frame(X), reset)
+        check_labels(
+            estimator,
+            first_frame(X) if any(hasattr(k, "columns") for k in kinds) else None,
+            reset,
+        )
         check_shape(estimator, (None, bags[0].shape[1]), reset)
         return bags
     else:

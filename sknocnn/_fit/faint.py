@@ -29,11 +29,11 @@ def finished(search: Search) -> tuple[Search, Finished]:
     end = end or last_pass(problem, finish(problem, chosen, is_teacher), offered)
     while not (end.trial.is_exact or problem.monitor.has_stopped):
         best = end.trial
-        for name in _lacking(problem, end, offered):
-            search = search.including(best, richer := _with(name, search, best))
+        for name in _lacking(problem, end):
+            richer, seen = _with(name, search, best)
+            search = search.including(best, richer)
             if beats(richer, best):
-                offered = _offered(search, richer)
-                end = last_pass(problem, richer, offered)
+                end = seen or last_pass(problem, richer, _offered(search, richer))
                 break
         else:
             break
@@ -58,7 +58,7 @@ def _offered(search: Search, trial: Trial) -> Additions:
     return replace(offered, names=tuple(n for n in offered.names if n not in moot))
 
 
-def _lacking(problem: Problem, end: Finished, offered: Additions) -> list[str]:
+def _lacking(problem: Problem, end: Finished) -> list[str]:
     """By the scores of all rows, beside their null distribution on a few."""
     if end.observed is None:
         return []
@@ -69,10 +69,11 @@ def _lacking(problem: Problem, end: Finished, offered: Additions) -> list[str]:
         trial.penalty, noise=share * trial.penalty.noise, is_adaptive=False
     )
     few = descend(problem, data, trial.network, penalty, n_steps=0)
-    return lacking(problem, few, offered, end.observed)
+    return lacking(problem, few, end.observed.additions, end.observed)
 
 
-def _with(name: str, search: Search, best: Trial) -> Trial:
+def _with(name: str, search: Search, best: Trial) -> tuple[Trial, Finished | None]:
+    """On all rows, and its last pass if that has been made."""
     problem, network, settings = search.problem, best.network, search.problem.settings
     family = next((set(f) for f in (POSITIONS, LINEAR) if name in f), {name})
     terms = {*network.weights, *(family & settings.optional), *settings.required}
@@ -88,4 +89,8 @@ def _with(name: str, search: Search, best: Trial) -> Trial:
     # Only freeing a plain network can take the kernels far.
     n_steps = BRIEF_STEPS * (name == "free")
     first = descend(problem, problem.compared, richer, penalty, n_steps, start)
-    return on_all_rows(problem, first, search.is_teacher)
+    if search.is_teacher and best.is_firm and not n_steps:
+        end = in_few_passes(problem, first, _offered(search, first), is_near=True)
+        if end is not None:
+            return end.trial, end
+    return on_all_rows(problem, first, search.is_teacher), None

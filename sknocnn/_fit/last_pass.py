@@ -7,6 +7,7 @@ import numpy as np
 
 from .._inference.hessian import FullPass, full_pass, residual_effect
 from .._inference.score_test import Additions, Observed
+from .._optim.gauss_newton import anticipated
 from .._optim.objective import MeanLoss, PassingRows, Quadratic
 from .._optim.products import DENSE_SIDE
 from .._typing import Array
@@ -20,7 +21,8 @@ from .trial import Trial
 _LONGEST_STEP, _LONGEST_OVER_KINKS = 0.025, 0.005
 _SLIGHT_EFFECT = 0.003  # Of the Hessian's residual term, on its least eigenvalue.
 _ROUNDING = 1e-12  # The step after an exact fit, if it is exact on all rows too.
-_DAMPING = 1e-8  # Holds a step still along a symmetry.
+# These hold a step still along a symmetry; the second, though the ridge has changed.
+_DAMPING, _FIRM_DAMPING = 1e-8, 1e-5
 
 
 class Finished(NamedTuple):
@@ -53,15 +55,18 @@ def last_pass(problem: Problem, trial: Trial, offered: Additions) -> Finished:
         seen = seen._replace(local=trial.local._replace(curvature=own.curvature))
     elif offered.names:
         seen = seen._replace(scores=offered.of_rows(trial.network, rows))
-    return Finished(trial, seen.local, seen.hessian, _observed(problem, trial, seen))
+    return Finished(
+        trial, seen.local, seen.hessian, _observed(problem, trial, offered, seen)
+    )
 
 
 def in_few_passes(
-    problem: Problem, trial: Trial, offered: Additions
+    problem: Problem, trial: Trial, offered: Additions, is_near: bool = False
 ) -> Finished | None:
     """A teacher takes a Newton step on the sample, and its last in the pass itself.
 
-    If that one would be long, a step along the gradient of all rows comes between.
+    If that one would be long, a step along the gradient of all rows comes between. One
+    that `is_near` already, but for a faint new term, needs only the pass.
     None if the kernels or the Hessian would still end too far from their limits.
     """
     settings, first = problem.settings, trial.network
@@ -80,12 +85,16 @@ def in_few_passes(
         effect = residual_effect(first, trial.local, trial.data.rows, rows.n_effective)
         if effect > _SLIGHT_EFFECT:
             return None
-        trial = _brought_near(problem, trial, rows, longest)
+        trial = trial if is_near else _brought_near(problem, trial, rows, longest)
 
     problem.monitor.begin("all rows")
     seen = full_pass(trial.network, rows, offered, with_residual=False)
     problem.monitor.begin("Hessian")
-    found, length = _stepped(problem, trial, seen.local, rows.n_effective)
+    damping = _FIRM_DAMPING if is_near else _DAMPING
+    if is_near:  # The new term has yet to find its ridge.
+        state = replace(trial.descent, local=seen.local, damping=damping)
+        trial = trial.under(anticipated(MeanLoss(first, rows), state).penalty)
+    found, length = _stepped(problem, trial, seen.local, rows.n_effective, damping)
     if not length <= 2 * longest:
         return None
     hessian = seen.hessian if settings.compute_hessian else None
@@ -99,7 +108,9 @@ def in_few_passes(
         before, after = (end.curvature.dense(first.slices["kernels"]) for end in ends)
         hessian = hessian + (after - before)
     found = replace(found, is_on_all_rows=True)
-    return Finished(found, found.local, hessian, _observed(problem, trial, seen))
+    return Finished(
+        found, found.local, hessian, _observed(problem, trial, offered, seen)
+    )
 
 
 def _brought_near(
@@ -107,10 +118,7 @@ def _brought_near(
 ) -> Trial:
     """Within about the `longest` step of the minimum on all rows."""
     problem.monitor.begin("subsample")
-    sample, network = (
-        problem.sample_rows(rows.dtype),
-        trial.network,
-    )
+    sample, network = problem.sample_rows(rows.dtype), trial.network
     local = MeanLoss(network, sample).evaluate(network.parameters)
     trial, length = _stepped(problem, trial, local, sample.n_effective)
     # The distance from a sample's minimum goes with 1 / √(its rows).
@@ -127,20 +135,26 @@ def _true_rows(problem: Problem, trial: Trial) -> PassingRows:
     return replace(problem.all_rows(dtype), loss=problem.loss.unsmoothed)
 
 
-def _observed(problem: Problem, trial: Trial, seen: FullPass) -> Observed | None:
+def _observed(
+    problem: Problem, trial: Trial, offered: Additions, seen: FullPass
+) -> Observed | None:
     pull = trial.penalty.strengths / problem.n_effective * trial.network.parameters
     summary = seen.local.gradient + pull, problem.n_effective, seen.local.noise(0, 1)
-    return Observed(seen.scores, *summary) if seen.scores else None
+    return Observed(offered, seen.scores, *summary) if seen.scores else None
 
 
 def _stepped(
-    problem: Problem, trial: Trial, local: Quadratic, n_effective: float
+    problem: Problem,
+    trial: Trial,
+    local: Quadratic,
+    n_effective: float,
+    damping: float = _DAMPING,
 ) -> tuple[Trial, float]:
     """At the minimum of `local`, which is of so many rows; and the step's length."""
     if not local.is_finite:
         return trial, np.inf
     start, ridge = trial.network.parameters, trial.penalty.strengths / n_effective
-    shift = ridge + _DAMPING * local.curvature.diagonal().mean()
+    shift = ridge + damping * local.curvature.diagonal().mean()
     step = -local.curvature.inverse(shift).solve(local.gradient + ridge * start)
     local = local.shifted(step)
     losses = (*trial.descent.losses, local.loss)

@@ -90,6 +90,7 @@ class Predictor:
         X: Array,
     ) -> Array:
         """A row with gaps gets the summary of its draws, which the host computes."""
+        X = self.formula.layout.ready(X)
         if not len(incomplete := incomplete_rows(self.formula.layout, X)):
             return of_complete(X)
         with np.errstate(invalid="ignore"):

@@ -6,13 +6,18 @@ from .._data.sample import Sample
 from .._typing import Array
 
 ALPHAS = np.logspace(-6, 6, 37)
+_FEW_ROWS = 100
 
 
 def best_ridge(
     features: Array, fixed: Array, target: Array, shares: Array, sample: Sample
 ) -> tuple[Array, Array]:
     """Each target's best strength on `features`, beside `fixed` ones that have none,
-    and its held-out mean square error. `shares` weigh the rows of the sample."""
+    and its held-out mean square error. `shares` weigh the rows of the sample.
+
+    On few rows, held-out error alone can favour a weak ridge by luck. So the marginal
+    likelihood has a say too, if the rows are independent, and less the more they are.
+    """
     root = np.sqrt(shares * sample.worth.n_effective)[:, None]
     span, _ = _principal_axes(root * fixed)
     design, values = (
@@ -29,7 +34,12 @@ def best_ridge(
     basis = np.hstack([span, axes])
     kept = np.vstack([np.ones((span.shape[1], len(alphas))), kept])
     errors = values - basis @ (kept.T[:, :, None] * (basis.T @ values))
+    misfits = np.ones((len(alphas), target.shape[1]))
     if sample.clusters is None:
+        # The marginal likelihood, as an error: yᵀ (I − H) y / det(I − H)^(1 / n).
+        volumes = np.log1p(variances[:, None] / alphas).sum(axis=0)
+        volumes = np.exp(volumes / max(len(sample) - span.shape[1], 1))[:, None]
+        misfits = np.maximum(np.einsum("ano,no->ao", errors, values), 0) * volumes
         leverages = kept.T @ (basis**2).T / sample.counts
         errors /= np.maximum(1 - leverages, 1e-12)[:, :, None]
     else:
@@ -38,9 +48,10 @@ def best_ridge(
             errors[:, index] = _without_clusters(own, counts, kept, errors[:, index])
     losses = sample.judged_shares @ (errors / root) ** 2
     if sample.has_labels:  # The classes are one target.
-        losses = losses.sum(axis=1, keepdims=True)
-    best = len(alphas) - 1 - np.argmin(losses[::-1], axis=0)
-    return alphas[best], np.clip(losses.min(axis=0), 1e-30, 1)
+        losses, misfits = (a.sum(axis=1, keepdims=True) for a in (losses, misfits))
+    say = min(_FEW_ROWS / len(sample), 1)
+    best = len(alphas) - 1 - np.argmin((losses * misfits**say)[::-1], axis=0)
+    return alphas[best], np.clip(losses[best, np.arange(len(best))], 1e-30, 1)
 
 
 def _without_clusters(basis: Array, counts: Array, kept: Array, errors: Array) -> Array:

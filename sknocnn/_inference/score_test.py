@@ -65,6 +65,7 @@ class Additions:
 class Observed(NamedTuple):
     """On more rows than those that give the null distribution."""
 
+    additions: Additions
     scores: list[Array]
     gradient: Array  # Of the penalised loss.
     n_effective: float

@@ -23,7 +23,7 @@ class Batch:
         dtype: Any = np.float64,
         missing: Array | None = None,
     ) -> None:
-        self.frame, self.X, self.dtype = frame, X, np.dtype(dtype)
+        self.frame, self.X, self.dtype = frame, frame.layout.ready(X), np.dtype(dtype)
         self.missing = missing  # As in a block.
         self.groups = frame.layout.groups(X)
 

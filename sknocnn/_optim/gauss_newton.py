@@ -114,7 +114,7 @@ def resume(
     n_updates, rate = 0, 1.0
     while True:
         if stopping.extrapolate:
-            state = _anticipated(objective, state, rate)
+            state = anticipated(objective, state, rate)
         state, has_stopped = _descend(objective, state, stopping, observe)
         if state.local.dispersion <= objective.floor:
             # Even with no step taken, the ridge must vanish with the noise.
@@ -128,7 +128,7 @@ def resume(
             return state
 
 
-def _anticipated(objective: Objective, state: Descent, rate: float) -> Descent:
+def anticipated(objective: Objective, state: Descent, rate: float = 1.0) -> Descent:
     """With the penalty that would be steady at the minimum of the quadratic."""
     for _ in range(_UPDATES_TO_SETTLE * state.penalty.is_adaptive):
         step = _step(objective, state, state.damping).vector
