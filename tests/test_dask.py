@@ -218,6 +218,29 @@ def test_pairing_that_cannot_be_assured_is_refused(scheduler, how):
         assert_array_equal(block.y, 2 * block.X[:, 0])
 
 
+@pytest.mark.parametrize("how", ["merge", "set_index", "shuffle"])
+def test_columns_that_were_persisted_apart_are_refused(scheduler, how):
+    frame = reordered(how)
+    X, y = frame[["x"]], frame.y
+    for data in (
+        (X.persist(), y.persist()),
+        (X.persist() + 1, y.persist() + 1),
+        (X.persist(), y.compute()),
+        (X.compute(), y.persist()),
+        (X.values.persist(), y.values.persist()),
+    ):
+        with pytest.raises(ValueError, match=r"cannot be paired.*persist"):
+            rows_of(*data)
+
+
+def test_columns_that_no_shuffle_can_have_moved_may_be_persisted_apart(local, tmp_path):
+    table = pd.DataFrame({"x": np.arange(20.0), "y": np.arange(20.0)})
+    dd.from_pandas(table, 2).to_parquet(tmp_path)
+    for frame in (dd.read_parquet(tmp_path), dd.from_pandas(table, 2)):
+        block = gathered(rows_of(frame[["x"]].persist(), (2 * frame.y).persist()))
+        assert_array_equal(block.y, 2 * block.X[:, 0])
+
+
 def test_arrays_that_keep_their_order_are_accepted(scheduler):
     whole = reordered("merge")[["x", "y"]].to_dask_array(lengths=True)
     x, order = da.arange(50, chunks=20), np.random.default_rng(0).permutation(50)

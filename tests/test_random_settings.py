@@ -1,10 +1,15 @@
 """Any legal mix of settings and small data gives a finite, consistent model."""
 
+import os
+import re
+import traceback
+
 import numpy as np
 import pytest
 from helpers import FUNCTIONS
 from layouts import KINDS, LOSSES, TARGETS, Kind, estimator, total_of_shares
 from numpy.testing import assert_allclose
+from sklearn.base import is_classifier
 
 SINGLE_PATCHES = [Kind((1,)), Kind((5,), {"kernel_size": 5})]
 
@@ -105,3 +110,60 @@ def check_predictions(model, X, y, weight, is_complete):
         errors = [y - mean, y - np.average(y, weights=weight)]
         ours, constant = np.average(np.square(errors), axis=1, weights=weight)
         assert ours <= 1.01 * constant + 1e-12 * np.mean(y**2)
+
+
+# The full run is SKNOCNN_DRAWS=3000 pytest tests/test_random_settings.py -k any_input
+N_DRAWS = int(os.environ.get("SKNOCNN_DRAWS", "60"))
+CAUSES = "X|y|weight|groups|architecture|n_kernels|pooling|linear|quantile|partial_fit"
+
+
+def random_call(rng, pick):
+    """A model, the arguments of its fit, and new rows like its own."""
+    kind, target = pick(*KINDS.values(), *SINGLE_PATCHES), pick(*TARGETS)
+    n = pick(1, 2, 3, 4, 6, 9, 12, 20, 50, 200)
+    X = random_rows(kind, n + 20, rng, pick)
+    y = random_target(target, X[:n], rng, pick)
+    share = pick(0, 0, 0, 0.02, 0.2, 0.7)
+    holed = [np.where(rng.random(row.shape) < share, np.nan, row) for row in X]
+    X = holed if kind.is_bags else np.array(holed, pick(float, float, np.float32))
+    options = pick({}, random_options(kind, target, pick)) | kind.options
+    options |= pick({}, {}, {"architecture": pick("plain", "weighted", "positional")})
+    if target in LOSSES and rng.random() < 0.2:
+        y = np.column_stack([y, random_target(target, X[:n], rng, pick)])
+    if target == "quantile":
+        options["quantile"] = pick(0.02, 0.5, 0.9, [0.1, 0.5, 0.9])
+    weight = pick(None, None, rng.lognormal(0, 2, n), rng.integers(0, 4, n))
+    groups = pick(None, None, None, rng.integers(pick(1, 2, 5), size=n))
+    return estimator(target, **options), (X[:n], y, weight, groups), X[n:]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("seed", range(N_DRAWS))
+def test_any_input_gives_sane_predictions_or_names_its_fault(seed):
+    rng = np.random.default_rng([seed, 1])
+
+    def pick(*options):
+        return options[rng.integers(len(options))]
+
+    model, (X, y, weight, groups), new = random_call(rng, pick)
+    try:
+        model.fit(X, y, weight, groups)
+        if rng.random() < 0.2:
+            model.partial_fit(X, y, sample_weight=weight)
+    except ValueError as error:
+        assert type(error) is ValueError
+        assert traceback.extract_tb(error.__traceback__)[-1].line.startswith("raise")
+        assert re.search(rf"\b({CAUSES})\b|sample_weight", str(error))
+        return
+    if is_classifier(model):
+        assert_allclose(model.predict_proba(new).sum(axis=1), 1)
+        assert np.isfinite(model.predict_log_proba(new)).all()
+        return
+    mean = model.predict(new).reshape(len(new), -1)
+    assert np.isfinite(mean).all()
+    # The plain network has no intercept or output weight with which to reach y.
+    if model.architecture != "plain" or model.loss in ("poisson", "gamma"):
+        size = np.abs(y.reshape(len(y), -1)).max(axis=0)
+        assert (np.abs(mean) <= 1e3 * np.where(size > 0, size, 1)).all()
+    if model.loss != "quantile":
+        assert np.isfinite(model.predict_interval(new)).all()

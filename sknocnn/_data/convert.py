@@ -35,6 +35,7 @@ def as_numbers(data: Any, name: str, **options: Any) -> Array:
     options = {"ensure_2d": False, "allow_nd": True} | options
     if is_clean(data) and (data.ndim > 1 or not options["ensure_2d"]):
         return np.asarray(data)
+    refuse_lazy(data, name)
     dtypes = _dtypes(data)
     is_frame = hasattr(data, "iloc") and data.ndim == 2 and data.size
     if is_frame and all(isinstance(t, np.dtype) and t.kind in "iuf" for t in dtypes):
@@ -51,10 +52,17 @@ def as_numbers(data: Any, name: str, **options: Any) -> Array:
             raise _dates_error(name)
         return array if array.dtype.kind in "biuf" else array.astype(float)
     except TypeError as error:
+        if "NAType" in str(error):
+            return as_numbers(_without_na(data), name, **options)
         if not re.search(f"not '{_TEMPORAL}|DateTime64|TimeDelta64", str(error)):
             raise
         raise _dates_error(name) from error
     except ValueError as error:
+        if "with a sequence" in str(error):
+            raise ValueError(
+                f"{name} has lists in its cells, or rows of unequal length. Give each "
+                "value a column of its own, or pass a list of 2-D arrays."
+            ) from error
         if "string" not in str(error):
             raise
         raise ValueError(
@@ -67,6 +75,7 @@ def as_values(data: Any, name: str, labels: bool = False) -> Array:
     """y or the weights as floats; class labels as they are."""
     if not labels:
         return np.asarray(as_numbers(data, name), dtype=float)
+    refuse_lazy(data, name)
     if np.ma.is_masked(data):
         return np.where(data.mask, np.nan, data.data.astype(object))
     return np.asarray(data)
@@ -83,6 +92,17 @@ def as_groups(groups: Any) -> Any:
     if not np.ndim(groups := to_numpy(groups)):
         raise ValueError(f"groups must hold one label for each row, got {groups!r}.")
     return groups
+
+
+def refuse_lazy(data: Any, name: str) -> None:
+    if type(data).__name__ == "LazyFrame":
+        raise ValueError(f"{name} is a LazyFrame. Pass {name}.collect().")
+
+
+def _without_na(data: Any) -> Array:
+    cells = np.array(data, object)
+    cells[np.frompyfunc(lambda v: type(v).__name__, 1, 1)(cells) == "NAType"] = np.nan
+    return cells
 
 
 def _dtypes(data: Any) -> set[Any]:

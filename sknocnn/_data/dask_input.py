@@ -1,11 +1,5 @@
-"""Pair the rows of Dask collections. Imported only when such data arrive.
+"""Pair the rows of Dask collections. Imported only when such data arrive."""
 
-A merge, `set_index` or shuffle orders its rows anew each time it runs, and Dask's
-optimiser gives `frame[columns]` and `frame.y` a run each. So chunks are taken from
-the unoptimised graphs, in which they descend from the same tasks.
-"""
-
-import re
 import warnings
 from functools import partial
 from math import prod
@@ -14,20 +8,19 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
-from dask.core import get_dependencies
 
 from .._typing import Array
 from .checks import require_columns
 from .convert import as_numbers, as_values, is_dask
+from .dask_order import (
+    PERSIST,
+    chunks_of,
+    require_persisted_together,
+    require_same_shuffles,
+    shuffles,
+)
 from .dask_rows import DaskRows
 from .rows import Block, unlabelled
-
-# The tasks of a frame's shuffles. Those that permute or rechunk an array keep order.
-_SHUFFLE = re.compile("(disk|task|simple|p2p)shuffle|shuffle-transfer|hash-?join")
-_PERSIST = (
-    "Persist the one frame that holds all the columns, with frame = frame.persist(), "
-    "before you select from it."
-)
 
 
 def features(X: Any) -> Any:
@@ -39,11 +32,11 @@ def features(X: Any) -> Any:
 
 def query(array: Any) -> DaskRows:
     """Rows to predict for, from the result of `features`."""
-    chunks = _chunks(array)
-    if _shuffles(chunks):
+    chunks = chunks_of(array)
+    if shuffles(chunks):
         warnings.warn(
             "X comes from a merge, set_index or shuffle, whose rows may change order "
-            f"each time they are computed, and so may the results. {_PERSIST}",
+            f"each time they are computed, and so may the results. {PERSIST}",
             stacklevel=5,
         )
     return DaskRows(array, list(zip(chunks)), _read_features)
@@ -57,12 +50,16 @@ def paired(
     vectors = {k: v for k, v in given.items() if not isinstance(v, float | None)}
     is_label = {"y": labels, "sample_weight": False, "groups": True}
     arrays = {k: _array(v, k, is_label[k]) for k, v in vectors.items()}
+    require_persisted_together([X, *vectors.values()])
     columns, sizes = _zipped_frames([X, *vectors.values()]), []
     if columns is None:
-        _require_same_shuffles([_chunks(a) for a in (array, *arrays.values())])
+        require_same_shuffles([chunks_of(a) for a in (array, *arrays.values())])
         array = _sized(array)
         aligned = [_aligned(vector, name, array) for name, vector in arrays.items()]
-        columns, sizes = [_chunks(a) for a in (array, *aligned)], list(array.chunks[0])
+        columns, sizes = (
+            [chunks_of(a) for a in (array, *aligned)],
+            list(array.chunks[0]),
+        )
     for index, name in enumerate(given, 1):
         if name not in vectors:
             columns.insert(index, [given[name]] * len(columns[0]))
@@ -74,7 +71,8 @@ def paired(
 
 def computed(vector: Any) -> Any:
     """y, the weights or the groups, to go beside an X that is in memory."""
-    _require_same_shuffles([[], _chunks(vector)])
+    require_same_shuffles([[], chunks_of(vector)])
+    require_persisted_together([None, vector])
     return vector.compute()
 
 
@@ -105,36 +103,14 @@ def _convert(name: str, labels: bool, data: Any) -> Array:
     return as_numbers(data, name) if len(data) else np.empty(np.shape(data))
 
 
-def _chunks(data: Any) -> list[Any]:
-    chunks = data.to_delayed(optimize_graph=False)
-    return chunks if isinstance(chunks, list) else list(chunks.ravel())
-
-
-def _shuffles(chunks: list[Any]) -> set[Any]:
-    """The tasks of shuffles yet to run. A persisted one keeps only its name."""
-    graph = dict(chunks[0].dask) if chunks else {}
-    named = {key for key in graph if _SHUFFLE.search(str(key))}
-    return {key for key in named if get_dependencies(graph, key) - named}
-
-
-def _require_same_shuffles(columns: list[list[Any]]) -> None:
-    first, *others = map(_shuffles, columns)
-    if any(other != first for other in others):
-        raise ValueError(
-            "The rows of X, y, sample_weight and groups cannot be paired: some come "
-            "from a merge, set_index or shuffle that the others do not share, and its "
-            f"order may change each time it is computed. {_PERSIST}"
-        )
-
-
 def _zipped_frames(data: list[Any]) -> list[list[Any]] | None:
     """The partitions of each, if all are frames whose partitions correspond."""
     if not all(map(_is_frame, data)):
         return None
-    columns = [_chunks(frame) for frame in data]
+    columns = [chunks_of(frame) for frame in data]
     if len(set(map(len, columns))) > 1:
         return None
-    _require_same_shuffles(columns)
+    require_same_shuffles(columns)
     if set.intersection(*(set(chunks[0].dask) for chunks in columns)):  # One source.
         return columns
     sizes = dask.compute(*([dask.delayed(len)(c) for c in cs] for cs in columns))
@@ -142,8 +118,14 @@ def _zipped_frames(data: list[Any]) -> list[list[Any]] | None:
 
 
 def _sized(array: Any) -> Any:
-    # On a copy, since Dask fills the sizes in place.
-    return array.copy().compute_chunk_sizes() if np.isnan(array.size) else array
+    """Dask's own `compute_chunk_sizes` would optimise the graph."""
+    if not np.isnan(array.size):
+        return array
+    chunks = chunks_of(array)
+    sizes = dask.compute(*map(dask.delayed(len), chunks))
+    pairs = zip(chunks, sizes, strict=True)
+    shape, dtype = array.shape[1:], array.dtype
+    return da.concatenate([da.from_delayed(c, (n, *shape), dtype) for c, n in pairs])
 
 
 def _aligned(vector: Any, name: str, X: Any) -> Any:
@@ -191,4 +173,4 @@ def _require_same_rows(X: Any, vector: Any, name: str) -> None:
         fault = f"has its rows in one order in X, and in another in {name}"
     else:
         return
-    raise ValueError(f"The rows cannot be paired: a partition {fault}. {_PERSIST}")
+    raise ValueError(f"The rows cannot be paired: a partition {fault}. {PERSIST}")

@@ -7,16 +7,16 @@ combined there too. Nothing is persisted, so a lost worker's share is recomputed
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import accumulate
 from typing import Any, TypeVar
 
 import dask
+import dask.array as da
 import numpy as np
 
 from .._typing import Array
-from .convert import as_numbers
-from .rows import NO_ROWS, ArrayRows, Block, Rows, Shape, add, unlabelled
+from .rows import NO_ROWS, ArrayRows, Block, Rows, Shape, add
 from .threads import serial_blas
 
 T = TypeVar("T")
@@ -66,16 +66,21 @@ class DaskRows(Rows):
             raise ValueError(NO_ROWS)
         return results[0]
 
-    def concatenate(
-        self, function: Callable[[Array], Array], shape: tuple[int, ...], width: int = 0
+    def stack(
+        self, function: Callable[[Block], Array], shape: tuple[int, ...], width: int = 0
     ) -> Any:
-        X = self.X
+        job, X = _Job(function, None, width, self.read), self.X
+        if len(self.chunks[0]) > 1:  # Only the chunks keep X paired with the rest.
+            each = partial(dask.delayed(_map_chunk), job=job, shape=shape)
+            pairs = zip(self.chunks, self.known_sizes or X.chunks[0], strict=True)
+            parts = [da.from_delayed(each(*c), (n, *shape), float) for c, n in pairs]
+            return da.concatenate(parts, allow_unknown_chunksizes=True)
         if self._is_strided:
             X = X.copy().compute_chunk_sizes()[self.first :: self.step]
         return X.map_blocks(
             _map_chunk,
-            _Job(function, None, width),
-            shape,
+            job=job,
+            shape=shape,
             drop_axis=range(1, X.ndim),
             new_axis=range(1, 1 + len(shape)),
             chunks=(X.chunks[0], *shape),
@@ -130,9 +135,8 @@ def _merge(job: _Job, *parts: list[Any]) -> list[Any]:
     return results and [reduce(job.combine, results[1:], deepcopy(results[0]))]
 
 
-def _map_chunk(X: Array, job: _Job, shape: tuple[int, ...]) -> Array:
-    if not len(X):
+def _map_chunk(*chunk: Any, job: _Job, shape: tuple[int, ...]) -> Array:
+    if not len((block := job.read(*chunk)).y):
         return np.empty((0, *shape))
     with serial_blas():
-        rows = ArrayRows(unlabelled(as_numbers(X, "X")), threaded=False)
-        return rows.concatenate(job.function, shape, job.width)
+        return ArrayRows(block, threaded=False).stack(job.function, shape, job.width)

@@ -42,14 +42,14 @@ class DeviceRows(Rows):
         blocks = map(self.data.take, self._cuts(width))
         return reduce(combine, (to_host(function(block)) for block in blocks))
 
-    def concatenate(
-        self, function: Callable[[Array], Array], shape: tuple[int, ...], width: int = 0
+    def stack(
+        self, function: Callable[[Block], Array], shape: tuple[int, ...], width: int = 0
     ) -> Any:
         """As an array of the user's own library."""
         X = self.data.X
         result: Any = np.empty((len(X), *shape), like=X)
         for cut in self._cuts(width):
-            result[cut] = function(X[cut])
+            result[cut] = function(self.data.take(cut))
         return result.native
 
     def strided(self, first: int, step: int) -> "DeviceRows":

@@ -44,6 +44,7 @@ class Layout(ABC):
     n_controls: int = 0
     is_table: bool = True
     padding: bool = False
+    is_flush: bool = False  # Whether a last patch steps back, to end at the edge.
 
     @property
     def patch_size(self) -> int:
@@ -135,7 +136,7 @@ class GridLayout(Layout):
     @cached_property
     def grid(self) -> tuple[int, int]:
         down, across = (
-            int(count_patches(*sizes, self.padding))
+            int(count_patches(*sizes, self.padding or self.is_flush))
             for sizes in zip(self.image, self.tile, self.stride, strict=False)
         )
         return down, across
@@ -157,13 +158,20 @@ class GridLayout(Layout):
         return places[:, :channels].reshape(self.image), places[:, channels:]
 
     @cached_property
+    def _starts(self) -> list[Array]:
+        """Of the patches, down and across."""
+        starts = [s * np.arange(n) for s, n in zip(self.stride, self.grid, strict=True)]
+        lasts = np.subtract(self.image[:2], self.tile)
+        return list(map(np.minimum, starts, lasts)) if self.is_flush else starts
+
+    @cached_property
     def entries(self) -> Array:
         image, extras = self._places
         margins = [(0, a + b) for a, b in zip(self.tile, self.stride, strict=True)]
         padded = np.pad(image, [*margins, (0, 0)], constant_values=-1)
         down, across = (
-            step * np.arange(count)[:, None] + np.arange(size)
-            for count, step, size in zip(self.grid, self.stride, self.tile, strict=True)
+            starts[:, None] + np.arange(size)
+            for starts, size in zip(self._starts, self.tile, strict=True)
         )
         tiles = padded[down[:, None, :, None], across[None, :, None, :]]
         covariates = np.tile(extras[0, : self.n_covariates], (self.n_patches, 1))
@@ -173,9 +181,9 @@ class GridLayout(Layout):
     def kinds(self) -> Array:
         image, extras = self._places
         down, across = (
-            np.arange(size) % gcd(tile, step)
-            for size, tile, step in zip(
-                self.image, self.tile, self.stride, strict=False
+            np.arange(size) % gcd(tile, step, int(starts[-1]))
+            for size, tile, step, starts in zip(
+                self.image, self.tile, self.stride, self._starts, strict=False
             )
         )
         kinds = np.empty(image.size + extras.size, int)

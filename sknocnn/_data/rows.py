@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from itertools import pairwise
 from math import prod
 from operator import iadd
@@ -70,6 +70,10 @@ def add(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(iadd(a, b) for a, b in zip(left, right, strict=True))
 
 
+def _of_features(function: Callable[[Array], Array], block: Block) -> Array:
+    return function(block.X)
+
+
 class Rows(ABC):
     """A data set that is only ever touched one block at a time. No block is empty.
 
@@ -94,10 +98,16 @@ class Rows(ABC):
         """Combine the results of `function` on all blocks; by default, sum them."""
 
     @abstractmethod
+    def stack(
+        self, function: Callable[[Block], Array], shape: tuple[int, ...], width: int = 0
+    ) -> Any:
+        """`function(block)`, shaped (n_rows, *shape), over all blocks."""
+
     def concatenate(
         self, function: Callable[[Array], Array], shape: tuple[int, ...], width: int = 0
     ) -> Any:
-        """Stack `function(X)`, shaped (n_rows, *shape), over all blocks."""
+        """The same for a function of X alone."""
+        return self.stack(partial(_of_features, function), shape, width)
 
     @abstractmethod
     def strided(self, first: int, step: int) -> "Rows":
@@ -136,17 +146,17 @@ class ArrayRows(Rows):
 
         return self._run(run, cuts, combine)
 
-    def concatenate(
-        self, function: Callable[[Array], Array], shape: tuple[int, ...], width: int = 0
+    def stack(
+        self, function: Callable[[Block], Array], shape: tuple[int, ...], width: int = 0
     ) -> Array:
-        X, cuts = self.data.X, self._cuts(width)
+        data, cuts = self.data, self._cuts(width)
         if len(cuts) == 1:
-            return function(X)
-        result = np.empty((len(X), *shape))
+            return function(data)
+        result = np.empty((len(self), *shape))
 
         def run(group: list[slice]) -> None:
             for cut in group:
-                result[cut] = function(X[cut])
+                result[cut] = function(data.take(cut))
 
         self._run(run, cuts, lambda *_: None)
         return result

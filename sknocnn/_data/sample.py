@@ -1,7 +1,7 @@
 """A subsample of the rows, and how many independent rows it is worth."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -48,6 +48,7 @@ class Sample:
     has_labels: bool = False  # Whether the columns of y are classes, and not targets.
     is_made: Array | None = None  # Whether a row was interpolated between two others.
     are_copies: bool = False  # Whether a cluster holds just one observation.
+    unit_weight: float = 1.0  # What the user gave a row whose weight here is 1.
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -57,19 +58,17 @@ class Sample:
         if len(self) <= 1.5 * size:
             return self
         part, factor = slice(size), size / len(self)
-        return Sample(
-            self.block.take(part),
-            self.counts[part],
-            self.is_tied[part],
-            self.positions[part],
-            None if self.clusters is None else self.clusters[part],
-            self.worth.scaled(factor),
-            self.most_worth * factor,
-            self.n_distinct,
+        return replace(
+            self,
+            block=self.block.take(part),
+            counts=self.counts[part],
+            is_tied=self.is_tied[part],
+            positions=self.positions[part],
+            clusters=None if self.clusters is None else self.clusters[part],
+            worth=self.worth.scaled(factor),
+            most_worth=self.most_worth * factor,
             is_whole=False,
-            has_labels=self.has_labels,
             is_made=None if self.is_made is None else self.is_made[part],
-            are_copies=self.are_copies,
         )
 
     @property

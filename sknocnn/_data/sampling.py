@@ -122,6 +122,7 @@ def draw_sample(
         n_distinct,
         is_whole=fraction == 1,
         has_labels=has_labels,
+        unit_weight=float(weight.mean()),
     )
 
 

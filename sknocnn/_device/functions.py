@@ -285,7 +285,8 @@ def _unique(place: Place, values: Any, return_inverse: bool = False) -> Any:
     distinct = np.unique(to_numpy(place.xp.unique_values(values.native)))
     if not return_inverse:
         return distinct
-    index = place.xp.searchsorted(*_promoted(place, (distinct, values.copy())))
+    dtype = int if values.dtype == bool else None  # PyTorch cannot search booleans.
+    index = place.xp.searchsorted(*_promoted(place, (distinct, values.copy()), dtype))
     return distinct, wrapped(index, place)
 
 

@@ -40,7 +40,7 @@ def fitted_attributes(estimator: Any, fit: Fit, memory: Memory) -> dict[str, Any
     return attributes | {
         "n_effective_": float(model.n_effective),
         "init_coef_": fit.init_coef,
-        "coef_std_": standard_errors(model, fit.clustered),
+        "coef_std_": standard_errors(model, fit.sandwich),
         "hessian_min_eig_": least_curvature(model) if least is None else least,
         "alpha_": float(alpha if isinstance(estimator.alpha, str) else estimator.alpha),
         "loss_curve_": [float(value * model.loss.unit) for value in fit.losses],

@@ -147,6 +147,8 @@ class BaseCNN(
 
     def _partial_fit(self, X: Any, y: Any, weight: Any, **options: Any) -> Self:
         reset = not self.__sklearn_is_fitted__()
+        if not reset:
+            require_same_place(self, X, "partial_fit")
         train = batches.begin if reset else self._fit_batch
         return self._train(X, y, weight, train, reset, is_batch=True, **options)
 
@@ -178,7 +180,8 @@ class BaseCNN(
         # A trial step may overflow; the solvers reject it.
         with serial_blas(), np.errstate(all="ignore"):
             fit, memory = train(rows, settings, progress, make_seed(self.random_state))
-            fitted = placed(shape | fitted_attributes(self, fit, memory), place_of(X))
+            fitted = placed(fitted_attributes(self, fit, memory), place_of(X))
+        fitted = placed(shape, place_of(y)) | fitted  # The classes follow y.
         progress.end(fitted["loss_curve_"][-1])
         if not (fit.converged or progress.has_stopped):
             warnings.warn(_advice(settings), ConvergenceWarning, stacklevel=5)

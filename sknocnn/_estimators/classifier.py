@@ -173,6 +173,23 @@ class NonOverlappingCNNClassifier(ClassifierMixin, BaseCNN):
             predictor.mean, tuple(self.classes_.shape), predictor.width
         )
 
+    def predict_log_proba(self, X: Any) -> Any:
+        """Give the logarithm of each class's chance, which stays finite.
+
+        Parameters
+        ----------
+        X : array-like or list of array-likes
+            The rows, as for `decision_function`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            In the order of `classes_`.
+        """
+        rows, predictor = self._query(X, "predict_log_proba")
+        logarithms = partial(_log_chances, predictor)
+        return rows.concatenate(logarithms, tuple(self.classes_.shape), predictor.width)
+
     def predict(self, X: Any) -> Any:
         """Give the likeliest class.
 
@@ -226,6 +243,11 @@ class NonOverlappingCNNClassifier(ClassifierMixin, BaseCNN):
         encoder = class_encoder(rows, known, self.class_weight, **options)
         self.classes_ = encoder.classes
         return Training(rows).then(encoder), LogLoss(n_classes=len(encoder.classes))
+
+
+def _log_chances(predictor: Predictor, X: Array) -> Array:
+    assert isinstance(predictor.loss, LogLoss)
+    return predictor.loss.log_chances(predictor.raw(X))
 
 
 def _likeliest(predictor: Predictor, classes: Array, X: Array) -> Array:

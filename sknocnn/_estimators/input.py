@@ -1,5 +1,6 @@
 """From what users pass to checked rows. Values are checked later, block by block."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from sklearn.utils.validation import column_or_1d
 
 from .._data.bags import as_bags, is_bags
 from .._data.checks import require_columns
-from .._data.convert import as_groups, as_numbers, as_values, is_dask
+from .._data.convert import as_groups, as_numbers, as_values, is_dask, refuse_lazy
 from .._data.device_rows import DeviceRows, on_device
 from .._data.rows import ArrayRows, Block, Rows, unlabelled
 from .._device import Place, place_of, to_host, to_numpy
@@ -43,8 +44,8 @@ def training_rows(
             f"{type(estimator).__name__} requires y to be passed, but the target y is "
             "None."
         )
-    if np.isscalar(weight) or (isinstance(weight, np.ndarray) and not weight.ndim):
-        weight = as_values([weight], "sample_weight").item()
+    if np.isscalar(weight) or getattr(weight, "ndim", None) == 0:
+        weight = as_values([to_numpy(weight)], "sample_weight").item()
     groups = as_groups(groups)
     features = _features(estimator, X, reset)
     if is_dask(X):
@@ -78,6 +79,16 @@ def query_rows(estimator: Any, X: Any) -> Rows:
     return ArrayRows(unlabelled(features))
 
 
+def exposed_rows(estimator: Any, X: Any, exposure: Any) -> Rows:
+    """Rows to predict for, with their exposures in place of y."""
+    try:
+        require_columns(np.shape(exposure), "exposure", are_labels=False)
+        return training_rows(estimator, X, exposure, None, reset=False)
+    except ValueError as error:
+        cause = re.sub(r"\by\b", "exposure", str(error))
+        raise ValueError(cause) from error
+
+
 def require_default_output(estimator: Any, X: Any) -> None:
     """For `transform`, whose lazy result scikit-learn would compute to wrap it."""
     if not is_dask(X):
@@ -98,6 +109,7 @@ def _features(estimator: Any, X: Any, reset: bool) -> Any:
         raise TypeError(
             "Sparse X is not supported, since patches are dense. Use X.toarray()."
         )
+    refuse_lazy(X, "X")
     # Labels are checked before the shape: a wrong column explains the rest.
     if is_dask(X):
         from .._data import dask_input

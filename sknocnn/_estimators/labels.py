@@ -22,7 +22,10 @@ class ClassEncoder:
 
     def __call__(self, block: Block) -> Block:
         is_own = np.asarray(block.y[:, None] == self.classes, like=block.X)
-        return block._replace(y=is_own * self.weights)
+        block = block._replace(y=is_own * self.weights)
+        if self.weights.all():
+            return block
+        return block.take(np.flatnonzero(block.y.sum(axis=1)))
 
 
 def class_encoder(

@@ -41,27 +41,30 @@ def _from_format_2(attributes: dict[str, Any]) -> dict[str, Any]:
     state = dict(attributes["_state"])
     added: dict[str, Any] = {"gap_coef_": np.zeros_like(attributes["linear_coef_"])}
     name, loss = state["loss"]
-    loss = loss | {"grain": 0.0} if name == "poisson" else loss
+    loss = loss | {"ceiling": np.inf, "grain": 0.0, "exposure": 0.0, "rarity": np.inf}
     state |= {"format": 3, "loss": loss | {"name": name, "target_weights": 1.0}}
     if "model" in state:  # A callback's model has only its formula.
-        state |= _regrouped(state)
+        state |= _regrouped(state) | {"noise_curves": []}
+        state |= {"one_length": None, "sample": None}
         del state["is_by_rows"]
         added["n_effective_"] = float(state["model"]["n_independent"])
     for part, keys in _TUPLES.items():
         if state.get(part) is not None:
             state[part] = dict(zip(keys.split(), state[part], strict=True))
-    if "model" in state:
-        state |= _without_gap_term(state, len(added["gap_coef_"]))
-    return added | {"_state": state}
+    return added | {"_state": state | _filled_in(state, len(added["gap_coef_"]))}
 
 
-def _without_gap_term(state: dict[str, Any], n_columns: int) -> dict[str, Any]:
+def _filled_in(state: dict[str, Any], n_columns: int) -> dict[str, Any]:
+    """The records that have gained a key."""
     added: dict[str, dict[str, Any]] = {
+        "layout": {"is_flush": False},
         "frame": {"gaps": np.zeros((n_columns, 0))},
         "gaps": {"is_trained": False, "constants": None},
         "summary": {"missing": np.zeros(n_columns)},
+        "memory": {"shift": 0.0},
+        "kept": {"missing": None},
     }
-    return {part: state[part] | new for part, new in added.items() if part in state}
+    return {part: state[part] | new for part, new in added.items() if state.get(part)}
 
 
 def _regrouped(state: dict[str, Any]) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from . import score, storage
 from .base import BaseCNN, can_stream
 from .devices import require_same_place
 from .docstrings import ATTRIBUTES, PARAMETERS
-from .input import training_rows
+from .input import exposed_rows, training_rows
 from .parameters import choice
 
 _LOSS_NAMES = tuple(name for name, loss in LOSSES.items() if loss is not LogLoss)
@@ -173,14 +173,15 @@ class NonOverlappingCNNRegressor(RegressorMixin, BaseCNN):
         rows, predictor = self._query(X)
         count, targets = predictor.loss.n_targets, _index_of_targets(predictor.loss)
         if not return_std:
-            return rows.concatenate(predictor.mean, (count,), predictor.width)[
-                :, targets
-            ]
+            mean = rows.concatenate(predictor.mean, (count,), predictor.width)
+            return mean[:, targets]
         uncertainty = self._uncertainty(predictor)
-        both = rows.concatenate(uncertainty.mean_and_std, (2, count), uncertainty.width)
+        both = rows.concatenate(uncertainty.moments, (3, count), uncertainty.width)
         return both[:, 0, targets], both[:, 1, targets]
 
-    def predict_interval(self, X: Any, level: float = 0.95) -> Any:
+    def predict_interval(
+        self, X: Any, level: float = 0.95, exposure: Any = None
+    ) -> Any:
         """Bound a new observation, under the fitted loss.
 
         Parameters
@@ -189,6 +190,10 @@ class NonOverlappingCNNRegressor(RegressorMixin, BaseCNN):
             Rows of the kind that was fitted. A Dask collection gives a lazy result.
         level : float, default=0.95
             The chance that the observation lies within the bounds.
+        exposure : float or array-like of shape (n_samples,), default=None
+            For rates under the Poisson loss: each row's exposure, on the scale of the
+            training weights. The bounds are then on its count, over that exposure.
+            None is the mean exposure in training.
 
         Returns
         -------
@@ -199,12 +204,15 @@ class NonOverlappingCNNRegressor(RegressorMixin, BaseCNN):
         _check_level(level, "level")
         rows, predictor = self._query(X, "predict_interval")
         uncertainty = self._uncertainty(predictor)
-        interval = partial(uncertainty.interval, float(level))
-        shape, targets = (
-            (2, predictor.loss.n_targets),
-            _index_of_targets(predictor.loss),
-        )
-        return rows.concatenate(interval, shape, uncertainty.width)[:, :, targets]
+        if exposure is not None and not predictor.loss.takes_rates:
+            raise ValueError(
+                f'exposure needs loss="poisson", not "{predictor.loss.name}".'
+            )
+        if not isinstance(exposure, Real | None):
+            rows, exposure = exposed_rows(self, X, exposure), None
+        interval = partial(uncertainty.interval, float(level), exposure)
+        bounds = rows.stack(interval, (2, predictor.loss.n_targets), uncertainty.width)
+        return bounds[:, :, _index_of_targets(predictor.loss)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the coefficient of determination, R².

@@ -48,6 +48,16 @@ def make_layout(
     fields = image, tile, steps, n_covariates, n_controls, is_table, bool(padding)
     if row_shape[0] is None:
         return BagLayout(*fields)
+    # Patches that overlap anyway can end with one that overlaps more.
+    spare = np.subtract(image[:2], tile)
+    is_uneven, overlaps = spare % steps > 0, np.less(steps, tile)
+    if (
+        is_uneven.any()
+        and not padding
+        and (spare >= 0).all()
+        and overlaps[is_uneven].all()
+    ):
+        return GridLayout(*fields, is_flush=True)
     layout = GridLayout(*fields)
     if is_image:
         _check_tiles(layout)
@@ -75,12 +85,13 @@ def _image(input_shape: Any, n_columns: int, n_extras: int) -> tuple[int, int, i
 def _extent(value: Any, name: str, is_image: bool) -> tuple[int, int] | None:
     if value is None:
         return None
-    if is_image and _is_shape(value, (2,)):
-        return int(value[0]), int(value[1])
+    pair = (value, value) if isinstance(value, Integral) else value
+    if is_image and _is_shape(pair, (2,)):
+        return int(pair[0]), int(pair[1])
     if is_image:
         raise ValueError(
-            f"For images, {name} must be a (height, width) pair of positive integers, "
-            f"got {value!r}. A kernel always spans all channels."
+            f"For images, {name} must be a positive integer or a (height, width) pair "
+            f"of them, got {value!r}. A kernel always spans all channels."
         )
     if not _is_shape([value], (1,)):
         raise ValueError(

@@ -19,7 +19,8 @@ from .._data.survey import Survey
 from .._inference.contributions import Means
 from .._inference.fitted import Model
 from .._inference.importances import Summary
-from .._model.formula import Formula
+from .._inference.noise import Curve
+from .._model.formula import Formula, OneLength
 from .._model.frame import Frame, Standardiser
 from .._model.losses import (
     LOSSES,
@@ -45,13 +46,13 @@ T = TypeVar("T")
 
 FORMAT = 3
 
-_LAYOUT_KEYS = "image tile stride n_covariates n_controls is_table padding"
+_LAYOUT_KEYS = "image tile stride n_covariates n_controls is_table padding is_flush"
 _KEYS: dict[type, str] = {
     GridLayout: _LAYOUT_KEYS,
     BagLayout: _LAYOUT_KEYS,
     SquaredError: "offset scale target_weights",
-    Gamma: "offset scale target_weights",
-    Poisson: "offset scale target_weights is_count grain",
+    Gamma: "offset scale target_weights ceiling",
+    Poisson: "offset scale target_weights ceiling is_count grain exposure rarity",
     Huber: "offset scale target_weights width curvature",
     Quantile: "offset scale target_weights width curvature quantile",
     LogLoss: "offset scale n_classes weight",
@@ -70,8 +71,10 @@ _KEYS: dict[type, str] = {
     Gaussian: "mean factors own_variance",
     GapFiller: "is_trained constants",
     Model: "n_independent degrees_of_freedom noise_ratio importance hessian n_kernels",
-    Memory: "due searched_loss",
-    Block: "X y weight",
+    Curve: "target variable knots values",
+    Memory: "due searched_loss shift",
+    Block: "X y weight missing",
+    OneLength: "length is_total",
     Sketch: "gram gradient",
     Means: "features peaks patches missing",
 }
@@ -118,7 +121,10 @@ def dump(model: Model, memory: Memory) -> dict[str, Any]:
         "survey": _dumped(model.survey),
         "gaps": _dumped(model.gaps.moments) | _dumped(model.gaps),
         "model": _dumped(model),
+        "noise_curves": [_dumped(curve) for curve in model.noise_curves],
+        "one_length": model.one_length and _dumped(model.one_length),
         "memory": _dumped(memory),
+        "sample": memory.sample and _dumped(memory.sample),
         "kept": memory.kept and _dumped(memory.kept),
         "sketch": memory.sketch and _dumped(memory.sketch),
     }
@@ -184,13 +190,16 @@ def load_model(state: dict[str, Any]) -> Model:
         local=_loaded(Quadratic, state["local"], curvature=curvature),
         survey=_loaded(Survey, state["survey"]),
         gaps=load_gaps(state),
+        one_length=state["one_length"] and _loaded(OneLength, state["one_length"]),
+        noise_curves=tuple(_loaded(Curve, curve) for curve in state["noise_curves"]),
     )
 
 
 def load_memory(state: dict[str, Any]) -> Memory:
     kept = state["kept"] and _loaded(Block, state["kept"])
+    sample = state["sample"] and _loaded(Block, state["sample"])
     sketch = state["sketch"] and _loaded(Sketch, state["sketch"])
-    return _loaded(Memory, state["memory"], kept=kept, sketch=sketch)
+    return _loaded(Memory, state["memory"], kept=kept, sketch=sketch, sample=sample)
 
 
 def load_summary(state: dict[str, Any]) -> Summary:

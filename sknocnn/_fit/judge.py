@@ -44,7 +44,9 @@ def beats(richer: Trial, simpler: Trial) -> bool:
 def is_clear(gains: Array, sample: Sample) -> bool:
     """Whether the rows' gains in held-out loss come to more than a standard error."""
     margin = _doubt(sample, sample.worth.n_effective)
-    return sample.judged_shares @ gains > margin * _error_of(gains, sample) + EXACT
+    return bool(
+        sample.judged_shares @ gains > margin * _error_of(gains, sample) + EXACT
+    )
 
 
 def _doubt(sample: Sample, n_effective: float) -> float:

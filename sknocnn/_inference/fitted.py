@@ -8,12 +8,13 @@ import numpy as np
 
 from .._data.gaps import GapFiller
 from .._data.survey import Survey
-from .._model.formula import Formula, to_formula
+from .._model.formula import Formula, OneLength, to_formula
 from .._model.losses import Loss
 from .._model.network import Network
 from .._optim.objective import Quadratic
 from .._optim.penalty import Penalty
 from .._typing import Array
+from .noise import Curve
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Model:
     hessian: Array | None  # The exact one, in the network's kernels alone.
     gaps: GapFiller
     n_kernels: int  # As the user sees it. Those that the network lacks are zero.
+    noise_curves: tuple[Curve, ...] = ()
+    one_length: OneLength | None = None
 
     @property
     def noise(self) -> float:
@@ -42,7 +45,10 @@ class Model:
 
     @cached_property
     def formula(self) -> Formula:
-        return to_formula(self.network.take(self.order), self.loss, self.n_kernels)
+        formula = to_formula(self.network.take(self.order), self.loss, self.n_kernels)
+        return (
+            self.one_length.extended(formula, self.loss) if self.one_length else formula
+        )
 
 
 def importance(shares_of_kernels: Array, shares: Array) -> Array:

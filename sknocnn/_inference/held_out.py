@@ -112,7 +112,7 @@ def _by_jacobian(
     determine.
     """
     parts = (part.reshape(*slopes.shape, -1) for part in (jacobian, fisher.dense()))
-    is_short = slopes[0].size <= jacobian.shape[2]
+    is_short = not 0 < jacobian.shape[2] < slopes[0].size
     jacobian, weights = parts
     return (_by_rows if is_short else _by_parameters)(
         inverse, jacobian, weights, slopes

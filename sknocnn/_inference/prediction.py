@@ -20,6 +20,7 @@ from .._model.losses import Loss, RegressionLoss, Spread
 from .._optim.curvature import Inverse
 from .._typing import Array
 from .fitted import Model
+from .noise import factors, variables
 from .over_gaps import share_changes
 
 
@@ -144,24 +145,39 @@ class Uncertainty:
         assert isinstance(self.model.loss, RegressionLoss)
         return self.model.loss
 
-    def mean_and_std(self, X: Array) -> Array:
-        """Shaped (n_rows, 2, n_targets). The second is of a new observation."""
+    def moments(self, X: Array) -> Array:
+        """The mean, and the spreads of a new observation about it and of the mean
+        itself: (n_rows, 3, n_targets)."""
         raw, from_gaps = self.predictor.raw_and_variance(X)
-        spread = self._spread(self.model.gaps(unlabelled(X)), from_gaps)
-        mean = self._loss.inverse_link(raw)
-        return np.stack([mean, self._loss.std(mean, spread)], axis=1)
+        filled, loss = self.predictor.gaps(unlabelled(X)), self._loss
+        mean, variance = loss.inverse_link(raw), self._variance(filled, from_gaps)
+        noise = self._dispersions(filled, raw)
+        stds = (loss.std(mean, Spread(variance, each)) for each in (noise, 0 * noise))
+        return np.stack([mean, *stds], axis=1)
 
-    def interval(self, level: float, X: Array) -> Array:
-        moments = self.mean_and_std(X)
+    def interval(self, level: float, exposure: Any, block: Block) -> Array:
+        """If the rows have an exposure each, those are the block's y."""
+        if block.y.ndim == 1:
+            exposure = block.y[:, None]
+        if exposure is not None and not np.all((exposure > 0) & (exposure < np.inf)):
+            raise ValueError("exposure must be positive and finite.")
+        moments = self.moments(block.X)
         if isinstance(moments, DeviceArray):  # Devices lack the quantile functions.
-            return through_host(self._bounds, level, moments, place=moments.place)
-        return self._bounds(level, moments)
+            given = level, moments, exposure
+            return through_host(self._bounds, *given, place=moments.place)
+        return self._bounds(level, moments, exposure)
 
-    def _bounds(self, level: float, moments: Array) -> Array:
-        means, stds = moments.transpose(1, 2, 0)[..., None]
-        stds, tails = np.maximum(stds, 1e-15 * abs(means)), np.array([-level, level])
+    def _bounds(self, level: float, moments: Array, exposure: Any) -> Array:
+        means, stds, of_means = moments.transpose(1, 2, 0)[..., None]
+        usual = self.model.survey.weight / self.model.survey.n_rows
+        if exposure is not None:
+            stds = np.sqrt((stds**2 - of_means**2) * usual / exposure + of_means**2)
+        stds, tails = (
+            np.maximum(stds, 1e-15 * abs(means)),
+            (1 + np.array([-level, level])) / 2,
+        )
         bounds = [
-            self._loss.of_target(index).interval(mean, std, (1 + tails) / 2)
+            self._loss.of_target(index).interval(mean, std, tails, exposure)
             for index, (mean, std) in enumerate(zip(means, stds, strict=True))
         ]
         return np.stack(bounds, axis=2)
@@ -180,8 +196,17 @@ class Uncertainty:
         least = loss.least_dispersions if isinstance(loss, RegressionLoss) else 0
         return np.maximum(model.noise * model.noise_ratio, least * loss.target_weights)
 
-    def _spread(self, filled: Block, from_gaps: Array) -> Spread:
-        """`from_gaps` is a further variance, in the user's raw units."""
+    def _dispersions(self, filled: Block, raw: Array) -> Any:
+        model, loss = self.model, self._loss
+        usual = self.noise / loss.target_weights
+        if not model.noise_curves:
+            return usual
+        values = variables(model.gaps.layout, filled, raw, model.gaps.is_trained)
+        each = usual * factors(model.noise_curves, values, loss.n_targets)
+        return np.maximum(each, loss.least_dispersions)
+
+    def _variance(self, filled: Block, from_gaps: Array) -> Array:
+        """Of the raw prediction. `from_gaps` is in the user's raw units."""
         model, network, X = self.model, self.model.network, filled.X
         variance = np.zeros(from_gaps.shape, like=X)
         if len(network.parameters):  # A plain network on rows of zeros has none.
@@ -189,8 +214,7 @@ class Uncertainty:
             covariances = self.inverse.row_covariances(network, run)
             variance = np.maximum(np.einsum("naa->na", covariances), 0)
         variance *= self.noise / model.n_effective
-        variance += self._beyond_the_data(X) + from_gaps / model.loss.scale**2
-        return Spread(variance, self.noise / model.loss.target_weights)
+        return variance + self._beyond_the_data(X) + from_gaps / model.loss.scale**2
 
     def _beyond_the_data(self, X: Array) -> Array | float:
         """Past a feature's range, a fitted curve may as well keep a typical slope.

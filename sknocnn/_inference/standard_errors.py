@@ -22,18 +22,19 @@ _ROUNDING = 1e-9
 _VALUES_AT_ONCE = 1_000_000
 
 
-class ClusteredErrors(NamedTuple):
-    """A sample with clusters or with several targets, and its held-out predictions."""
+class Sandwich(NamedTuple):
+    """A sample whose noise is shared or uneven, and its held-out predictions."""
 
     sample: Sample
     rows: HeldRows
     raw: Array
+    is_uneven: bool
 
     def inflation(self, network: Network, directions: Array) -> Array:
         """The design effect along each column of `directions`, over the mean one.
 
         It is a sandwich's variance by clusters, over that by rows. The targets of a
-        row may share their noise too.
+        row may share their noise too, and uneven noise may fall where it tells most.
         """
         sample, rows = self.sample, self.rows
         errors = rows.loss.gradient(self.raw, rows.y)
@@ -43,7 +44,8 @@ class ClusteredErrors(NamedTuple):
             jacobian = factored_jacobian(network, network.forward(batch))
             return jacobian.times(directions.T).swapaxes(0, 1)
 
-        terms = (rows.stack(moves) * errors[:, None]).swapaxes(0, 1)
+        changes = rows.stack(moves).swapaxes(0, 1)
+        terms = changes * errors
         scores = terms.sum(axis=2)
         by_rows = (scores**2).sum(axis=1)
         by_clusters = np.array([np.sum(sample.cluster_sums(s) ** 2) for s in scores])
@@ -51,10 +53,15 @@ class ClusteredErrors(NamedTuple):
         inflation = (1 + sharing) / (1 + sample.total_worth.sharing)
         if rows.loss.n_targets > 1:
             inflation *= np.fmax(by_rows / (terms**2).sum(axis=(1, 2)), 1)
+        if self.is_uneven:
+            fisher = rows.loss.fisher(self.raw, rows.y).weighted(sample.shares).diagonal
+            even = fisher * (errors**2).sum(axis=0) / fisher.sum(axis=0)
+            expected = np.tensordot(changes**2, even, 2) + 1e-300
+            inflation *= (terms**2).sum(axis=(1, 2)) / expected
         return inflation
 
 
-def standard_errors(model: Model, clustered: ClusteredErrors | None = None) -> Array:
+def standard_errors(model: Model, sandwich: Sandwich | None = None) -> Array:
     """Of `coef_`, from the data alone; infinite where the data leave it free.
 
     The ridge on the kernels and their pooled weights is left out, since it would lend
@@ -92,9 +99,9 @@ def standard_errors(model: Model, clustered: ClusteredErrors | None = None) -> A
         each = (
             inverse.covariances(gradients[:, None])[:, 0, 0] for inverse in inverses
         )
-        if clustered is not None and len(ridge) <= DENSE_SIDE * model.loss.n_targets:
+        if sandwich is not None and len(ridge) <= DENSE_SIDE * model.loss.n_targets:
             directions = inverses[0].solve(gradients.T)
-            norms *= np.sqrt(clustered.inflation(network, directions))
+            norms *= np.sqrt(sandwich.inflation(network, directions))
         parts.append([norms, *each])
     norms, variance, firmer = np.hstack(parts)
     noise = model.local.noise(model.degrees_of_freedom, n_rows)

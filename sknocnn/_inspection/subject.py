@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
@@ -53,7 +54,7 @@ class Subject:
         if isinstance(loss, Quantile) and loss.has_levels:
             return loss.quantile.tolist()
         targets = np.arange(loss.n_targets * loss.has_target_axis)
-        return np.asarray(getattr(self.estimator, "classes_", targets)).tolist()
+        return to_numpy(getattr(self.estimator, "classes_", targets)).tolist()
 
     def transform(self, X: Any) -> Any:
         for step in self.steps:
@@ -118,6 +119,8 @@ def subject_of(model: Any) -> Subject:
         if isinstance(model, Pipeline):
             steps += [s for _, s in model.steps[:-1] if s not in (None, "passthrough")]
             model = model.steps[-1][1]
+        elif isinstance(model, FrozenEstimator):
+            model = model.estimator
         elif hasattr(model, "best_estimator_"):
             model = model.best_estimator_
         else:

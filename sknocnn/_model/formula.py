@@ -1,6 +1,6 @@
 """The documented formula, in the user's units, and a network's way back to it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import iadd
 from typing import NamedTuple
@@ -87,6 +87,29 @@ class Formula:
         return [term.shares(hidden, groups, field) for term, field in poolings]
 
 
+class OneLength(NamedTuple):
+    """Bags that all had so many steps, and whether the user takes y for a total."""
+
+    length: int
+    is_total: bool
+
+    def extended(self, formula: Formula, loss: Loss) -> Formula:
+        """The same on such bags, but a total, or a mean, on those of any length."""
+        linear, intercept = formula.weights.linear.copy(), formula.weights.intercept
+        n_channels = formula.layout.image[2]
+        means, totals = (part[:n_channels] for part in np.split(linear[:-1], 2))
+        if not self.is_total:
+            intercept = intercept + self.length * linear[-1]
+            means += self.length * totals
+            totals[:], linear[-1] = 0, 0
+        elif not loss.has_link:
+            linear[-1] += intercept / self.length
+            totals += means / self.length
+            means[:], intercept = 0, 0 * intercept
+        weights = formula.weights._replace(linear=linear, intercept=intercept)
+        return replace(formula, weights=weights)
+
+
 def leading_pooling(network: Network) -> str:
     """The term whose weights fix the kernels' symmetries.
 
@@ -130,7 +153,7 @@ def to_formula(network: Network, loss: Loss, n_kernels: int = 0) -> Formula:
     totals = fields["output_weights"].sum(axis=0) + fields["mean_weights"]
     fields["intercept"] += 2 * _at_zero(activation) * totals[scales < 0].sum(axis=0)
     sizes = np.sign(scales) * np.abs(scales) ** (activation.degree or 0)
-    factors = np.divide(1, sizes, np.zeros(len(sizes)), where=sizes != 0)[:, None]
+    factors = np.divide(1, sizes, 0 * sizes, where=np.abs(sizes) > 1e-300)[:, None]
     spare = [(0, max(n_kernels - len(coef), 0)), (0, 0)]
     for term in POOLING_TERMS.values():
         field = fields[term.field] * factors

@@ -129,6 +129,11 @@ class Network:
     def scaled(self, factors: Array | float) -> "Network":
         return self.take(np.arange(self.n_kernels), factors)
 
+    def shifted(self, change: Array | float) -> "Network":
+        """With this added to the intercept."""
+        intercept = self.weights["intercept"] + change
+        return replace(self, weights=self.weights | {"intercept": intercept})
+
     def hidden(self, batch: Batch) -> Array:
         if not self.n_kernels:
             return np.empty((0, 0), batch.dtype)

@@ -6,6 +6,7 @@ rows, when the new rows are unlike the old.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -18,12 +19,14 @@ from .._data.wild import wild_cells
 from .._fit.fit import Fit, fit_rows
 from .._fit.schedule import search_rows
 from .._fit.settings import Monitor, Settings
+from .._fit.spread import has_spread, noise_curves
 from .._fit.trial import EXACT
 from .._inference.fitted import Model
 from .._inference.wild import ignored
 from .._model.batch import Batch
-from .._model.losses import RegressionLoss
+from .._model.losses import Quantile, RegressionLoss
 from .._optim.penalty import IDENTIFIED, identification
+from .levels import level_shift, shifted, thinned
 from .replay import MOMENT_ROWS, labelled, replayed, with_moments
 from .sketch import Sketch, SketchedPast, sketched_past, take_sketch
 from .update import Arrival, past_from, quadratic_past, updated
@@ -34,6 +37,7 @@ _CALM = 0.02  # The share of the loss that a step may move the past's prediction
 _DRIFT = 4  # Times what a batch of like rows would move them by.
 _MOST_KEPT = 10  # Times `_enough`, however many of the rows are repeats.
 _USUAL_ROWS = 200  # It takes so many to know a wild cell.
+_ROWS_FOR_CURVES = 500
 _ROWS_FOR_WIDTH, _MOST_WIDENING = 10, 10
 
 
@@ -45,6 +49,8 @@ class Memory:
     sketch: Sketch | None = None  # None while the model's own curvature will do.
     due: float = 0  # The count of rows at which to search again: of those kept, if any.
     searched_loss: float = 0.0  # In the user's units; the least since the last search.
+    sample: Block | None = None  # Of all rows so far, under the quantile loss.
+    shift: Any = 0.0  # What that sample has added to the intercept.
 
 
 def begin(
@@ -58,8 +64,9 @@ def begin(
         return fit, Memory(blank.take(slice(0)), due=1)
     fit = fit_rows(rows, settings, monitor, seed, None)
     model, n_rows, enough = fit.model, fit.model.survey.n_rows, _enough(settings)
-    assert fit.sample is not None
-    if len(fit.sample) < enough and n_rows < _MOST_KEPT * enough:
+    sample = fit.sample
+    assert sample is not None
+    if len(sample) < enough and n_rows < _MOST_KEPT * enough:
         kept = _collected(rows)
         return fit, Memory(kept, None, _YOUNG_GROWTH * len(kept.y), _loss(model))
     sketch = None
@@ -67,7 +74,8 @@ def begin(
         sketch = take_sketch(model.network, new.source(model))
         gaps = with_moments(model.gaps, _spaced(new), 0.5)
         fit = replace(fit, model=replace(model, gaps=gaps))
-    return fit, Memory(None, sketch, _OLD_GROWTH * n_rows, _loss(model))
+    memory = Memory(None, sketch, _OLD_GROWTH * n_rows, _loss(model))
+    return fit, _with_sample(memory, sample, model.survey.weight, settings, seed)
 
 
 def advance(
@@ -98,9 +106,13 @@ def advance(
         return begin(held, *context)
     if not has_all:
         return _with_summary(fit, memory, new, *context)
-    fit = updated(fit, None, _arrival(model, held, settings, seed) or new, *context[:2])
+    new = _arrival(model, held, settings, seed) or new
+    fit = updated(fit, None, new, settings, monitor)
     if _is_surprised(model, fit.model, memory.searched_loss):
         return begin(held, *context)
+    if isinstance(settings.loss, Quantile):
+        shift = level_shift(fit.model, new.rows.collected())
+        fit = replace(fit, model=shifted(fit.model, shift))
     return fit, memory
 
 
@@ -112,7 +124,7 @@ def _with_summary(
     monitor: Monitor,
     seed: int,
 ) -> tuple[Fit, Memory]:
-    past, sketch = fit.model, memory.sketch
+    past, sketch = shifted(fit.model, -memory.shift), memory.sketch
     survey = past.survey.joined(new.survey)
     share = new.survey.weight / survey.weight
     rng = np.random.default_rng([seed, survey.n_rows])
@@ -140,10 +152,27 @@ def _with_summary(
             sketch = sketched.carried(model.network, model.loss).mixed(own, share)
 
     model = replace(found.model, gaps=with_moments(past.gaps, _spaced(new), share))
+    model = _with_noise_curves(model, past, new.sample)
+    memory = _with_sample(memory, new.sample, new.survey.weight, settings, rng)
+    if memory.sample and 2 * memory.sample.weights().sum() > survey.weight:
+        memory = replace(memory, shift=level_shift(model, memory.sample))
+    model = shifted(model, memory.shift)
     least = min(memory.searched_loss, _loss(model))
     return replace(found, model=model), replace(
         memory, sketch=sketch, searched_loss=least
     )
+
+
+def _with_sample(
+    memory: Memory, new: Sample, weight: float, settings: Settings, seed: Any
+) -> Memory:
+    """`new` stands for rows of this total weight."""
+    if not isinstance(settings.loss, Quantile):
+        return memory
+    late = _flat(new.block)._replace(weight=weight * new.shares, groups=None)
+    blocks = [memory.sample, late] if memory.sample else [late]
+    rng = np.random.default_rng(seed)
+    return replace(memory, sample=thinned(blocks, 2 * _enough(settings), rng))
 
 
 def _like_all_rows(
@@ -209,6 +238,14 @@ def _rescaled(model: Model, sample: Sample, share: float) -> Model:
         dispersion=model.local.dispersion * model.loss.unit / loss.unit,
     )
     return replace(model, loss=loss, local=local)
+
+
+def _with_noise_curves(model: Model, past: Model, sample: Sample) -> Model:
+    """A long batch gives its own. Otherwise the past's stay."""
+    is_long = sample.worth.n_effective >= _ROWS_FOR_CURVES
+    if not (is_long and has_spread(model.loss) and model.local.dispersion > EXACT):
+        return replace(model, noise_curves=past.noise_curves)
+    return replace(model, noise_curves=noise_curves(model, sample))
 
 
 def _arrival(

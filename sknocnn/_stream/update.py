@@ -148,6 +148,10 @@ def updated(
         survey = model.survey.joined(survey)
         n_effective += model.n_effective
     model = replace(model, survey=survey, n_effective=n_effective)
+    if model.one_length and set(map(len, new.sample.block.X)) != {
+        model.one_length.length
+    }:
+        model = replace(model, one_length=None)
     share, source = new.survey.weight / survey.weight, new.source(model)
     gauge = _rescalings(model)[: None if past else 0]
     objective = _PastAndBatch(past, MeanLoss(network, source), share, gauge)
@@ -182,6 +186,7 @@ def updated(
     result = replace(
         model,
         network=network,
+        loss=model.loss.bounded(survey.y_high),
         penalty=descent.penalty.on(network),
         local=local,
         degrees_of_freedom=float(inverse.determined().sum()),

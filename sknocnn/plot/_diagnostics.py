@@ -115,7 +115,7 @@ class HessianSpectrumDisplay(Display):
         model = load_model(subject_of(estimator).estimator._state)
         if not model.network.n_kernels:
             raise ValueError("There is no Hessian to show: the model has no kernels.")
-        if model.hessian is None:
+        if model.hessian is None or not np.isfinite(model.hessian).all():
             raise ValueError(
                 "There is no Hessian to show: fit with compute_hessian=True, a loss "
                 "other than the quantile loss, and at most 2,500 kernel entries."

@@ -32,6 +32,7 @@ class Loss(ABC):
     name: ClassVar[str]
     is_quadratic: ClassVar[bool] = False
     has_labels: ClassVar[bool] = False  # If not, it has a dispersion to estimate.
+    has_link: ClassVar[bool] = False
     has_width: ClassVar[bool] = False
     takes_rates: ClassVar[bool] = False  # With exposures as their weights.
 
@@ -93,6 +94,10 @@ class Loss(ABC):
     @property
     def unsmoothed(self) -> Self:
         return replace(self, smoothing=0.0)
+
+    def bounded(self, y_high: Array) -> Self:
+        """The loss for predicting, after targets up to these."""
+        return self
 
     def in_units_of(self, other: Self) -> Self:
         """The same function of the user's values, standardised as `other` is."""

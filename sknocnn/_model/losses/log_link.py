@@ -1,6 +1,6 @@
 """The Poisson and gamma losses, for counts and positive amounts."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,12 +12,17 @@ from .regression import RegressionLoss, Spread
 from .scales import mean_and_spread
 
 _LARGEST_EXPONENT = 200
+_BEYOND = 100  # Times the largest y: the most that is ever predicted.
+_RARITIES = np.logspace(-3, 3, 61)
 _WIDEST_COUNTS = 1e6  # Past this spread, whole numbers are as good as continuous.
 
 
 @dataclass(frozen=True)
 class _LogLink(RegressionLoss):
     """The standardised target has mean 1."""
+
+    ceiling: Any = field(default=np.inf, kw_only=True)  # Of the user's raw prediction.
+    has_link = True
 
     def _centred(self, y: Array, shares: Array, y_range: float) -> Self:
         mean, spread = mean_and_spread(y, shares, y_range)
@@ -27,12 +32,23 @@ class _LogLink(RegressionLoss):
     def standardise(self, y: Array) -> Array:
         return y / np.exp(self.offset)
 
+    def bounded(self, y_high: Array) -> Self:
+        """An exponential would turn a doubtful slope into an absurd prediction."""
+        largest = np.maximum(y_high.reshape(np.shape(self.offset)), np.exp(self.offset))
+        return replace(self, ceiling=np.log(_BEYOND * largest))
+
     def inverse_link(self, user_raw: Array) -> Array:
-        reach = self.offset - _LARGEST_EXPONENT, self.offset + _LARGEST_EXPONENT
-        return np.exp(np.minimum(np.maximum(user_raw, reach[0]), reach[1]))
+        return np.exp(self._within_reach(user_raw))
 
     def averaged(self, user_raws: Array) -> Array:
-        return special.logsumexp(user_raws, axis=0) - np.log(len(user_raws))
+        total = special.logsumexp(np.minimum(user_raws, self.ceiling), axis=0)
+        return total - np.log(len(user_raws))
+
+    def _within_reach(self, user_raw: Array) -> Array:
+        highest = np.minimum(self.ceiling, self.offset + _LARGEST_EXPONENT)
+        return np.minimum(
+            np.maximum(user_raw, self.offset - _LARGEST_EXPONENT), highest
+        )
 
     def carried(self, y: Array, source: Array, destination: Array) -> Array:
         return y * np.exp(destination - source)
@@ -40,7 +56,9 @@ class _LogLink(RegressionLoss):
     def _mean(self, raw: Array) -> Array:
         return np.exp(np.clip(self.scale * raw, -_LARGEST_EXPONENT, _LARGEST_EXPONENT))
 
-    def interval(self, mean: Array, std: Array, tails: Array) -> Array:
+    def interval(
+        self, mean: Array, std: Array, tails: Array, exposure: Array | None = None
+    ) -> Array:
         shape = np.clip((mean / std) ** 2, 1e-12, 1e30)
         return special.gammaincinv(shape, tails) * mean / shape
 
@@ -49,6 +67,9 @@ class _LogLink(RegressionLoss):
 class Poisson(_LogLink):
     is_count: Any = False  # Whether y is whole numbers, rather than rates.
     grain: Any = 0.0  # The least positive y, times the share of zeros.
+    # The mean exposure, if y times its weight is whole; else 0.
+    exposure: Any = 0.0
+    rarity: Any = np.inf  # The chance of a zero is exp(−rarity · mean² / variance).
     name = "poisson"
     takes_rates = True
 
@@ -99,13 +120,38 @@ class Poisson(_LogLink):
         noise = spread.dispersion * np.exp(self.offset) / mean
         return self.scale * mean * np.sqrt(noise + spread.raw)
 
-    def interval(self, mean: Array, std: Array, tails: Array) -> Array:
-        smooth = super().interval(mean, std, tails)
-        if not self.is_count:
+    def with_outcomes(
+        self, y: Array, exposures: Array, mean: Array, std: Array
+    ) -> Self:
+        """With what intervals need to know of rows like these, and of their moments."""
+
+        def fitted(loss: Self, y: Array, ratios: Array) -> Self:
+            counts, n_zeros = y * exposures, np.count_nonzero(y == 0)
+            is_whole = np.allclose(counts, counts.round(), rtol=1e-6, atol=1e-3)
+            chances = np.exp(-np.outer(_RARITIES, ratios)).sum(axis=1)
+            rarity = np.interp(-n_zeros, -chances, _RARITIES) if n_zeros else np.inf
+            usual = exposures.mean() * (is_whole and counts.max() > 0.5)
+            return replace(loss, exposure=float(usual), rarity=float(rarity))
+
+        sizes = (exposures / exposures.mean())[:, None]
+        return self._by_target(fitted, y, sizes * (mean / (std + 1e-300)) ** 2)
+
+    def interval(
+        self, mean: Array, std: Array, tails: Array, exposure: Array | None = None
+    ) -> Array:
+        """For counts a negative binomial, unless they are much steadier than Poisson's.
+        Otherwise zero has a chance of its own, and the rest is a gamma."""
+        seen = np.maximum(-np.expm1(-self.rarity * (mean / std) ** 2), 1e-100)
+        rest = np.sqrt(np.maximum(std**2 * seen - mean**2 * (1 - seen), 0)) / seen
+        levels = np.clip(1 - (1 - tails) / seen, 0, 1)
+        smooth = super().interval(mean / seen, rest + 1e-15 * mean / seen, levels)
+        if not (self.is_count or self.exposure):
             return smooth
-        # Negative binomial, unless the counts are much steadier than Poisson's.
+        usual = 1 if self.is_count else self.exposure
+        size = np.full(mean.shape, usual if exposure is None else exposure, float)
+        mean, std = size * mean, size * std
         rows = ((np.sqrt(mean / 2) < std) & (std < _WIDEST_COUNTS))[:, 0]
-        smooth[rows] = _count_quantiles(mean[rows], std[rows], tails)
+        smooth[rows] = _count_quantiles(mean[rows], std[rows], tails) / size[rows]
         return smooth
 
 

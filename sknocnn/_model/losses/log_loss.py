@@ -23,7 +23,7 @@ class LogLoss(Loss):
     n_classes: int = 2
     weight: float = 1.0  # Σw² / Σw of the class weights: the loss's own dispersion.
     name = "log_loss"
-    has_labels = True
+    has_labels = has_link = True
 
     @property
     def n_columns(self) -> int:
@@ -65,12 +65,12 @@ class LogLoss(Loss):
         received = (_totals(given) - given) / (self.n_classes - 1)
         return y - given + received
 
+    def log_chances(self, user_raw: Array) -> Array:
+        is_binary = self.n_classes == 2
+        return _log_softmax(self._to_logits.T @ user_raw.T if is_binary else user_raw.T)
+
     def _log_chances(self, raw: Array) -> Array:
-        # Reductions are quick only across lines, so each class gets a line.
-        logits = self._to_logits.T @ (raw + self.offset).T
-        logits -= logits.max(axis=0)
-        logits -= np.log(np.exp(logits).sum(axis=0))
-        return logits.T
+        return _log_softmax(self._to_logits.T @ (raw + self.offset).T)
 
     def deviance(self, raw: Array, y: Array) -> Array:
         return -np.einsum("nc,nc->n", y, self._log_chances(raw))
@@ -87,9 +87,7 @@ class LogLoss(Loss):
         return Fisher(weights, self.contrasts)
 
     def inverse_link(self, user_raw: Array) -> Array:
-        logits = user_raw @ self._to_logits if self.n_classes == 2 else user_raw
-        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-        return odds / odds.sum(axis=1, keepdims=True)
+        return np.exp(self.log_chances(user_raw))
 
     def averaged(self, user_raws: Array) -> Array:
         logits = user_raws @ self._to_logits if self.n_classes == 2 else user_raws
@@ -97,6 +95,13 @@ class LogLoss(Loss):
         if self.n_classes == 2:
             return np.diff(logits)
         return logits - logits.mean(axis=1, keepdims=True)
+
+
+def _log_softmax(logits: Array) -> Array:
+    """Reductions are quick only across lines, so each class comes as a line."""
+    logits = logits - logits.max(axis=0)
+    logits -= np.log(np.exp(logits).sum(axis=0))
+    return logits.T
 
 
 def _totals(values: Array) -> Array:

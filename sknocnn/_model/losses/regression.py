@@ -152,6 +152,8 @@ class RegressionLoss(Loss):
         """Of a new observation, in the user's units."""
         return self.scale * np.sqrt(spread.dispersion + spread.raw)
 
-    def interval(self, mean: Array, std: Array, tails: Array) -> Array:
-        """Quantiles of one target; `mean` and `std` are columns."""
+    def interval(
+        self, mean: Array, std: Array, tails: Array, exposure: Array | None = None
+    ) -> Array:
+        """Quantiles of one target; `mean`, `std` and any `exposure` are columns."""
         return mean + std * special.ndtri(tails)

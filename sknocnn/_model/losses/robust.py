@@ -140,7 +140,7 @@ class Quantile(_Robust):
     def _deviances(self, raw: Array, y: Array) -> Array:
         errors = y - raw
         smooth = np.logaddexp(0, self._odds(errors)) + np.log1p(-self.quantile)
-        return self._gain * (self.quantile * errors + self.width * smooth)
+        return self._gain * np.maximum(self.quantile * errors + self.width * smooth, 0)
 
     def _slopes(self, raw: Array, y: Array) -> Array:
         return self._gain * (self._below(y - raw) - self.quantile)
@@ -154,9 +154,12 @@ class Quantile(_Robust):
 
     def _width_in_spreads(self, precision: float) -> float:
         # The rate at which the bias of smoothing stays below the sampling error.
-        return 0.5 * precision**0.4
+        # Only the rows beyond a quantile tell where it lies.
+        return 0.5 * (precision / (4 * self.quantile * (1 - self.quantile))) ** 0.4
 
-    def recentring(self, errors: Array, shares: Array) -> Array:
-        """What to add to the intercept, given held-out errors."""
-        pairs = zip(errors.T, np.resize(self.quantile, self.n_targets), strict=True)
+    def recentring(self, errors: Array, shares: Array, used: float) -> Array:
+        """What to add to the intercept. Each level moves outward by `used` times its
+        distance from 1/2, since new errors are larger than these."""
+        levels = np.clip(self.quantile + (self.quantile - 0.5) * used, 0, 1)
+        pairs = zip(errors.T, np.resize(levels, self.n_targets), strict=True)
         return np.array([weighted_quantile(own, shares, level) for own, level in pairs])

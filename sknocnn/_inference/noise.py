@@ -1,0 +1,161 @@
+"""Noise that follows X: dispersion(row) = dispersion · exp(Σ curve(variable)).
+
+The curves are piecewise linear. They are added one by one, for as long as each clearly
+lowers the held-out loss of the errors' sizes a, which is a / fit + log fit.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, special
+
+from .._data.layout import Layout
+from .._data.rows import Block
+from .._data.sample import Sample
+from .._data.survey import varies
+from .._typing import Array
+
+_MOST_CURVES = 5
+_CHANCE = 20  # Under even noise, one fit in so many tries a curve.
+_OUTLYING = 3  # In standard deviations of a variable.
+_STIFFNESS = 2  # In rows, against a step of 1 from knot to knot.
+_N_STEPS = 8
+
+
+class Curve(NamedTuple):
+    """It is level beyond its knots."""
+
+    target: int
+    variable: int
+    knots: Array
+    values: Array
+
+
+def variables(
+    layout: Layout, block: Block, user_raw: Array, is_trained: Array
+) -> Array:
+    """What the noise may follow: the raw predictions, each entry's mean and spread over
+    the patches, the linear term's features, and the count of gaps that are not open."""
+    patches, groups = layout.extract(block.X)
+    entries = patches.T.copy()
+    means = groups.mean(entries)
+    entries -= groups.spread(means)
+    spreads = np.sqrt(groups.mean(entries**2))
+    n_gaps = 0 * user_raw[:, 0]
+    if block.missing is not None:
+        n_gaps = block.missing @ np.resize(is_trained, len(layout.kinds)).astype(float)
+    linear = layout.linear_features(block.X)
+    return np.hstack([user_raw, means.T, spreads.T, linear, n_gaps[:, None]])
+
+
+def factors(curves: Sequence[Curve], values: Array, n_targets: int) -> Array:
+    """On each row's dispersion, from the `variables`: (n_rows, n_targets)."""
+    logs = np.zeros((len(values), n_targets), like=values)
+    for target, variable, knots, heights in curves:
+        logs[:, target] += np.interp(values[:, variable], knots, heights)
+    return np.exp(logs)
+
+
+def fit_curves(
+    values: Array,
+    squares: Array,
+    weights: Array,
+    power: int,
+    sample: Sample,
+    is_clear: Callable[[Array], bool],
+) -> tuple[Curve, ...]:
+    """From the `variables` and the squared errors, whose level they leave as it is.
+
+    The sizes are the errors to a `power`: at 1, outliers sway them less.
+    """
+    shapes, found = _shapes(values), []
+    for target, (own, weight) in enumerate(zip(squares.T, weights.T, strict=True)):
+        if not 0 < weight @ own < np.inf:
+            continue
+        weight = weight * sample.worth.n_effective / weight.sum()
+        sizes = own ** (power / 2)
+        sizes /= np.average(sizes, weights=weight)
+        curves = [
+            Curve(target, variable, knots, 2 / power * heights)
+            for variable, knots, heights in _selected(
+                values, shapes, sizes, weight, sample, is_clear
+            )
+        ]
+        if curves:
+            each = factors(curves, values, squares.shape[1])[:, target]
+            level = np.log(weight @ (own / each) / (weight @ own))
+            found += [curves[0]._replace(values=curves[0].values + level), *curves[1:]]
+    return tuple(found)
+
+
+def _shapes(values: Array) -> Array:
+    """A line and a V in each variable, of unit length: (2, n_rows, n_variables)."""
+    shapes = np.empty((2, *values.shape), np.float32)
+    deviations = values - values.mean(axis=0)
+    spreads = np.sqrt(np.einsum("nv,nv->v", deviations, deviations) / len(values))
+    deviations /= np.where(
+        varies(values.min(axis=0), values.max(axis=0)), spreads, np.inf
+    )
+    np.abs(np.clip(deviations, -_OUTLYING, _OUTLYING, out=shapes[0]), out=shapes[1])
+    shapes -= shapes.mean(axis=1, keepdims=True)
+    return shapes / np.sqrt(np.einsum("snv,snv->sv", shapes, shapes) + 1e-6)[:, None]
+
+
+def _selected(
+    values: Array,
+    shapes: Array,
+    sizes: Array,
+    weight: Array,
+    sample: Sample,
+    is_clear: Callable[[Array], bool],
+) -> Iterator[tuple[int, Array, Array]]:
+    """Each curve's variable, knots and logarithms."""
+    chosen: dict[int, Array] = {}
+    logs, losses, heights = np.zeros(len(sizes)), sizes, []
+    while len(chosen) < _MOST_CURVES:
+        left = weight * (sizes * np.exp(-logs) - 1)
+        scores = ((left.astype(np.float32) @ shapes) ** 2).sum(axis=0)
+        scores *= len(left) / (np.sum(sample.cluster_sums(left) ** 2) + 1e-300)
+        scores[list(chosen)] = 0
+        if not scores[best := int(scores.argmax())] > 2 * np.log(_CHANCE * len(scores)):
+            break
+        tried = chosen | {best: _knots(values[:, best], weight.sum())}
+        fitted, *rest = _fitted(values, tried, sizes, weight, sample)
+        if not is_clear(losses - rest[1]):
+            break
+        chosen, (logs, losses) = tried, rest
+        heights = np.split(fitted, np.cumsum([len(k) for k in chosen.values()])[:-1])
+    return zip(chosen, chosen.values(), heights, strict=True)
+
+
+def _knots(values: Array, n_rows: float) -> Array:
+    """Both ends, and between them the quantiles of evenly spaced normal scores."""
+    reach = np.log10(n_rows) / 2
+    scores = np.linspace(-reach, reach, 1 + 2 * min(round(n_rows ** (1 / 3) / 2.2), 8))
+    return np.unique(np.quantile(values, np.r_[0, special.ndtr(scores), 1]))
+
+
+def _fitted(
+    values: Array, knots: dict[int, Array], sizes: Array, weight: Array, sample: Sample
+) -> tuple[Array, Array, Array]:
+    """By Fisher scoring: the heights at all knots, and each row's logarithm and its
+    held-out loss."""
+    units = [np.eye(len(own)) for own in knots.values()]
+    hats = [
+        np.interp(values[:, variable], own, unit)
+        for (variable, own), each in zip(knots.items(), units, strict=True)
+        for unit in each
+    ]
+    design, steps = np.array(hats), linalg.block_diag(*(np.diff(u) for u in units))
+    penalty = _STIFFNESS * steps @ steps.T + 1e-6 * np.eye(len(design))
+    inverse = np.linalg.inv(design * weight @ design.T + penalty)
+    heights = np.zeros(len(design))
+    for _ in range(_N_STEPS):
+        left = weight * (sizes * np.exp(-heights @ design) - 1)
+        heights += np.clip(inverse @ (design @ left - penalty @ heights), -1, 1)
+    pulls, logs = design * left, heights @ design
+    if sample.clusters is not None:
+        pulls = np.array([sample.cluster_sums(p)[sample.clusters] for p in pulls])
+    held_out = logs - np.einsum("pn,pn->n", inverse @ design, pulls)
+    return heights, logs, sizes * np.exp(-held_out) + held_out
