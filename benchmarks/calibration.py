@@ -3,7 +3,9 @@
 Then, for Poisson, gamma and logistic teachers: how often the kernels' error is within
 1.1 times that of maximum likelihood started at the truth, and whether intervals cover.
 
-python benchmarks/calibration.py [gaussian] [links]
+Last, how often 90% intervals cover in each tenth of the true noise, where that varies.
+
+python benchmarks/calibration.py [gaussian] [links] [uneven]
 """
 
 import sys
@@ -33,6 +35,29 @@ LINKS = {
     "logistic": (
         lambda rng, raw: rng.random(len(raw)) < special.expit(raw),
         lambda raw, y: (np.logaddexp(0, raw) - y * raw, special.expit(raw) - y),
+    ),
+}
+
+# The noise's spread, from the standardised signal and from X; and the loss.
+UNEVEN = {
+    "even": (lambda f, X: np.full(len(f), 0.3), "squared_error"),
+    "prediction": (lambda f, X: 0.3 * np.exp(0.45 * f), "squared_error"),
+    "size of the prediction": (lambda f, X: 0.1 + 0.3 * np.abs(f), "squared_error"),
+    "one column": (lambda f, X: 0.3 * np.exp(0.45 * X[:, 4]), "squared_error"),
+    "sign of a column": (lambda f, X: np.where(X[:, 0] > 0, 0.8, 0.2), "squared_error"),
+    "a variable's mean": (
+        lambda f, X: 0.3 * np.exp(1.3 * X[:, ::3].mean(axis=1)),
+        "squared_error",
+    ),
+    "a bag's length": (
+        lambda f, X: 0.05 * np.array([len(bag) for bag in X]),
+        "squared_error",
+    ),
+    "prediction, Huber": (lambda f, X: 0.3 * np.exp(0.45 * f), "huber"),
+    "one column, gamma": (lambda f, X: 0.2 * np.exp(0.45 * X[:, 4]), "gamma"),
+    "one column, counts": (
+        lambda f, X: np.sqrt(1 + 9 * np.exp(1.3 * X[:, 4])),
+        "poisson",
     ),
 }
 
@@ -113,6 +138,46 @@ def under_a_link(link, signed, seed):
     )
 
 
+def uneven_problem(name, seed, n):
+    """A model, X, y and the true spread, of which one tanh kernel gives the signal."""
+    rng, (function, loss) = np.random.default_rng([seed, 3]), UNEVEN[name]
+    is_bags = "bag" in name
+    lengths = rng.integers(2, 40, n) if is_bags else np.full(n, 8)
+    steps, ends = rng.standard_normal((lengths.sum(), 3)), np.cumsum(lengths)
+    X = np.split(steps, ends[:-1]) if is_bags else steps.reshape(n, -1)
+    signal = np.add.reduceat(np.tanh(steps @ [1, -0.7, 0.3]), ends - lengths)
+    spread, mean = function(signal / signal.std(), X), 200 * np.exp(signal / 4)
+    if loss == "gamma":
+        y = rng.gamma(spread**-2, mean * spread**2)
+    elif loss == "poisson":
+        y = rng.negative_binomial(mean / (spread**2 - 1), spread**-2)
+    else:
+        y = signal / 1.5 + spread * rng.standard_normal(n)
+    options = {"kernel_size": 1 if is_bags else 3, "loss": loss, "random_state": seed}
+    return NonOverlappingCNNRegressor(**options), X, y, spread
+
+
+def by_tenth(model, X, y, spread):
+    low, high = model.predict_interval(X, 0.9).T
+    is_in = ((low <= y) & (y <= high))[np.argsort(spread, kind="stable")]
+    return np.array([tenth.mean() for tenth in np.array_split(is_in, 10)])
+
+
+def under_uneven_noise(name, seed):
+    model, X, y, spread = uneven_problem(name, seed, 22_000)
+    model.fit(X[:2000], y[:2000])
+    return by_tenth(model, X[2000:], y[2000:], spread[2000:])
+
+
+def uneven_table():
+    print(f"{'2,000 rows, 20 seeds':24}{'quietest to noisiest tenth':^60}  any seed")
+    for name in UNEVEN:
+        jobs = (delayed(under_uneven_noise)(name, seed) for seed in range(100, 120))
+        rates = np.array(Parallel(2)(jobs))
+        cells = "".join(f"{rate:6.1%}" for rate in rates.mean(axis=0))
+        print(f"{name:24}{cells}  {rates.min():.1%} to {rates.max():.1%}", flush=True)
+
+
 def mean_over_seeds(function, n_seeds):
     results = Parallel(2)(delayed(function)(seed) for seed in range(n_seeds))
     return np.mean(results, axis=0)
@@ -140,6 +205,6 @@ def links_table():
 
 
 if __name__ == "__main__":
-    tables = {"gaussian": gaussian_table, "links": links_table}
+    tables = {"gaussian": gaussian_table, "links": links_table, "uneven": uneven_table}
     for name in sys.argv[1:] or tables:
         tables[name]()

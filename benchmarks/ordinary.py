@@ -210,7 +210,7 @@ def trial(suite, seed):
         baseline_seconds=baseline_seconds,
         coverage=coverage,
         std_ratio=std_ratio,
-        choices={name: getattr(ours, name, None) for name in CHOICES},
+        choices={name: getattr(ours, name) for name in CHOICES},
     )
 
 

@@ -97,20 +97,16 @@ def means(folds):
 
 
 def covered(model, X, y):
-    if hasattr(model, "predict_interval"):
-        low, high = model.predict_interval(X).T
-        return (low <= y) & (y <= high)
-    # So that version 0.1 can be measured too.
-    mean, std = model.predict(X, return_std=True)
-    return np.abs(y - mean) <= 1.96 * std
+    low, high = model.predict_interval(X).swapaxes(0, 1)
+    return (low <= y) & (y <= high)
 
 
 def choice(model):
     """The architecture and the other terms that a fit kept, in words."""
     terms = [model.architecture_]
-    if getattr(model, "linear_", False) and model.architecture_ != "linear":
+    if model.linear_ and model.architecture_ != "linear":
         terms.append("linear")
-    return "+".join([*terms, *getattr(model, "pooling_", ())])
+    return "+".join([*terms, *model.pooling_])
 
 
 def print_line(name, data, score, seconds, note):
@@ -137,7 +133,7 @@ def run_ours(data):
 def run_peers(data, our_seconds):
     """Print every peer, and return the best one's score and name."""
     scores = []
-    for name, model in peers(data.X, **data.parameters).items():
+    for name, model in peers(data.X, data.y, **data.parameters).items():
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
             score, seconds = means(cross_validate(model, data))

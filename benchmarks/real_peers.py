@@ -16,9 +16,11 @@ from sklearn.ensemble import (
     HistGradientBoostingClassifier,
     HistGradientBoostingRegressor,
 )
+from sklearn.impute import SimpleImputer
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import PoissonRegressor, RidgeClassifierCV, RidgeCV
 from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.multioutput import MultiOutputRegressor
 from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, SplineTransformer, StandardScaler
@@ -250,9 +252,21 @@ def sequence_peers(n_channels, classifies, equal_lengths):
     return models | {"MiniRocket": make_pipeline(MiniRocket(n_channels), scaled(ridge))}
 
 
-def peers(X, kernel_size, stride=None, n_controls=0, loss="squared_error"):
+def peers(X, y, kernel_size, stride=None, n_controls=0, loss="squared_error"):
     """Unfitted models by name, which take X as it is."""
     classifies = loss == "log_loss"
+    if y.ndim > 1:
+        ridge = make_pipeline(SimpleImputer(), scaled(RidgeCV(ALPHAS)))
+        boosting = MultiOutputRegressor(HistGradientBoostingRegressor(random_state=0))
+        return {
+            "RidgeCV": after(flattened, ridge),
+            "boosting": after(flattened, boosting),
+        }
+    if kernel_size == "auto":
+        return {
+            name: after(flattened, model)
+            for name, model in table_peers(flattened(X)).items()
+        }
     if isinstance(X, list) or X.ndim == 3:
         return sequence_peers(X[0].shape[1], classifies, not isinstance(X, list))
     if stride is not None:

@@ -18,7 +18,7 @@ def cholesky(matrix: Array, shift: Array | float) -> Array | None:
 
 def jittered_cholesky(matrix: Array, shift: Array | float = 0.0) -> Array:
     """Factor a semi-definite matrix, with about the least jitter that allows it."""
-    diagonal = matrix.diagonal()
+    diagonal = np.abs(matrix.diagonal())  # A difference may have lost even its sign.
     jitter = 30 * np.finfo(matrix.dtype).eps * (diagonal + diagonal.mean()) + 1e-30
     for power in range(17):
         extra = 10.0 ** (power - 1) * jitter if power else 0

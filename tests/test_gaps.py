@@ -1,12 +1,19 @@
 """Missing values, at prediction and in training."""
 
+import pickle
+
 import numpy as np
 import pytest
-from helpers import demand, planted, regressor
+from helpers import coverage, demand, formula, planted, regressor, signal
 from layouts import KINDS, estimator, observe, raw_prediction, total_of_shares
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 from sklearn.metrics import log_loss
+
+from sknocnn._data.conditional import Conditional
+from sknocnn._data.gaussian import Gaussian
+from sknocnn.inspection import patch_contributions
+from sknocnn.metrics import recovery_error
 
 
 def days(n, seed=0, n_hours=24, memory=0.9):
@@ -81,7 +88,11 @@ def test_blank_columns_and_rows(blank):
     model = regressor(4, 3).fit(holed, y[:400])
     assert model.score(X[400:], y[400:]) > 0.85
     mean, std = model.predict(np.nan * X[:1], return_std=True)
-    assert abs(mean - y.mean()) < y.std() / 4
+    # Blank rows in training may pass on their own mean.
+    usual = np.array(
+        [y.mean(), y[:400][blank[0] if isinstance(blank, tuple) else blank].mean()]
+    )
+    assert np.abs(mean - usual).min() < y.std() / 4
     assert std == pytest.approx(y.std(), rel=0.3)
 
 
@@ -158,3 +169,109 @@ def test_a_constant_column_with_gaps_says_nothing_of_the_others(dtype):
     model = regressor(0).fit(X, y)
     before, X[:, 0] = model.predict(X), 25
     assert_allclose(model.predict(X), before, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("size", "rank", "own"), [(6, 6, 1e-8), (40, 5, 0.3), (9, 0, 1)]
+)
+def test_conditioning_agrees_with_the_dense_formula(size, rank, own):
+    rng = np.random.default_rng(0)
+    mean, factors = rng.standard_normal(size), rng.standard_normal((rank, size))
+    moments = Gaussian(mean, factors, own * rng.uniform(1, 2, size))
+    covariance = factors.T @ factors + np.diag(moments.own_variance)
+    lines = moments.draw(30, rng)
+    is_gap = rng.random(lines.shape) < np.linspace(0.1, 1, 30)[:, None]
+    conditional, gaps = Conditional.of(moments), np.nonzero(is_gap)
+    pulls = conditional.pulls(np.eye(size)).T[gaps[1]]
+    means, spreads, draws = conditional.of_gaps(
+        np.where(is_gap, np.nan, lines), gaps, pulls
+    )
+    for index, (line, gap) in enumerate(zip(lines, is_gap, strict=True)):
+        gains = np.linalg.solve(covariance[~gap][:, ~gap], covariance[~gap][:, gap]).T
+        left = covariance[gap][:, gap] - gains @ covariance[~gap][:, gap]
+        here = gaps[0] == index
+        assert_allclose(means[here], mean[gap] + gains @ (line - mean)[~gap], atol=1e-6)
+        assert_allclose(spreads[here] ** 2, left.diagonal(), atol=1e-6)
+        assert_allclose(draws[here] @ draws[here].T, left, atol=1e-6)
+
+
+def under_a_limit(n, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n, 12))
+    return np.where(X < -0.5, np.nan, X), signal(X) + 0.3 * rng.standard_normal(n)
+
+
+def test_values_under_a_detection_limit():
+    X, y = under_a_limit(4000)
+    model = regressor(kernel_size=3).fit(X[:1000], y[:1000])
+    assert model.score(X[1000:], y[1000:]) > 0.76
+    assert coverage(model, X[1000:], y[1000:]) == pytest.approx(0.95, abs=0.02)
+    assert_array_equal(np.sign(model.gap_coef_), np.tile([-1, 1, -1], 4))
+    assert_allclose(total_of_shares(model, X), model.predict(X), atol=1e-9)
+    parts = patch_contributions(model, X[:1000])
+    assert_allclose(parts.baseline + parts.patches.sum(axis=1), model.predict(X[:1000]))
+    assert parts.baseline == pytest.approx(model.predict(X[:1000]).mean())
+
+
+def test_the_gap_term_adds_to_the_formula_and_to_the_linear_column():
+    X, y = under_a_limit(600)
+    model = regressor(2, 3).fit(X, y)
+    before, shares = model.predict(X), model.transform(X)
+    model.gap_coef_ = model.gap_coef_ + np.arange(12)
+    added = np.isnan(X) @ np.arange(12)
+    assert_allclose(model.predict(X) - before, added, atol=1e-9)
+    assert_allclose(model.transform(X)[:, -1] - shares[:, -1], added, atol=1e-9)
+    whole = np.nan_to_num(X)
+    assert_allclose(model.predict(whole), formula(model, whole.reshape(-1, 4, 3)))
+    assert not regressor(2, 3, linear=False).fit(X, y).gap_coef_.any()
+
+
+def test_a_gap_that_training_never_had_is_averaged_over():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((1500, 12))
+    y = signal(X) + 0.1 * rng.standard_normal(1500)
+    X[X[:, 0] < 0, 0] = np.nan
+    model = regressor(2, 3).fit(X, y)
+    assert model.gap_coef_[0] < 0 and not model.gap_coef_[1:].any()
+    narrow = model.predict(X, return_std=True)[1]
+    X[:, 3] = np.nan
+    assert (model.predict(X, return_std=True)[1] > narrow).all()
+    assert coverage(model, X, y) > 0.93
+
+
+@pytest.mark.parametrize("memory", [0, 0.9])
+@pytest.mark.parametrize("each", [lambda x: x + 1, np.tanh, np.square])
+def test_a_total_of_series_that_are_padded_with_nan(each, memory):
+    rng, X = np.random.default_rng(0), days(1600, 5, 20, memory)[0]
+    X[np.arange(20) >= rng.integers(5, 21, (1600, 1))] = np.nan
+    y = np.nansum(each(X[..., 0]), axis=1)
+    y += 0.04 * y.std() * rng.standard_normal(1600)
+    assert regressor().fit(X[:600], y[:600]).score(X[600:], y[600:]) > 0.98
+
+
+@pytest.mark.parametrize("n", [3000, 40_000])
+def test_planted_data_with_gaps_at_random_stays_plain(n):
+    X, y, coef = planted(n, noise=0.1)
+    holed = np.where(np.random.default_rng(0).random(X.shape) < 0.02, np.nan, X)
+    model = regressor(3, 6, "relu").fit(holed, y)
+    assert model.architecture_ == "plain" and not model.gap_coef_.any()
+    assert recovery_error(coef, model.coef_) < 0.03
+
+
+@pytest.mark.parametrize("target", ["two targets", "classes", "bags", "stream"])
+def test_telling_gaps_for_every_kind_of_fit(target):
+    X, y = under_a_limit(9000)
+    model, least = regressor(3, 3), 0.74
+    if target == "two targets":
+        y = np.column_stack([y, -10 * y])
+    elif target == "classes":
+        model, y, least = estimator("binary", 3, kernel_size=3), y > 0, 0.83
+    elif target == "bags":
+        model, X = regressor(3), list(X.reshape(-1, 4, 3))
+    if target == "stream":
+        for start in range(0, 6000, 500):
+            model.partial_fit(X[start : start + 500], y[start : start + 500])
+    else:
+        model.fit(X[:1500], y[:1500])
+    assert model.gap_coef_.shape == model.linear_coef_.shape
+    assert pickle.loads(pickle.dumps(model)).score(X[6000:], y[6000:]) > least

@@ -138,7 +138,9 @@ def random_call(rng, pick):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("seed", range(N_DRAWS))
+@pytest.mark.parametrize(
+    "seed", sorted({*range(N_DRAWS), 123, 311, 767, 819, 1064, 1645})
+)
 def test_any_input_gives_sane_predictions_or_names_its_fault(seed):
     rng = np.random.default_rng([seed, 1])
 

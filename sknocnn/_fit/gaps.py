@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from .._data.rows import ArrayRows, Block
 from .._device import DeviceArray, through_host
 from .._inference.prediction import Predictor
@@ -43,7 +45,8 @@ def without_bias(search: Search) -> Search:
     """φ of a gap's mean is not the mean of φ. Kernels that the data fix can say by how
     much, and then descend again."""
     problem = search.problem
-    if problem.loss.has_labels or not (problem.survey.has_gaps and search.trials):
+    is_averaged = problem.survey.has_gaps and not np.any(problem.gaps.is_trained)
+    if problem.loss.has_labels or not (is_averaged and search.trials):
         return search
     if not is_determined(pilot := search.chosen):
         return search

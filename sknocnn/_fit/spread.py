@@ -42,11 +42,11 @@ def with_spread(model: Model, problem: Problem, chosen: Trial) -> Model:
         return model
     sample = problem.unfilled.sample.first(_ROWS_TO_LOOK)
     uncertainty = Uncertainty(model, _predictor(model))
-    moments = uncertainty.moments(sample.block.X).swapaxes(0, 1)
+    mean, std, _ = uncertainty.moments(sample.block.X).swapaxes(0, 1)
     exposures = sample.block.weights() * sample.unit_weight
-    return replace(
-        model, loss=loss.with_outcomes(sample.block.y, exposures, *moments[:2])
-    )
+    usual = model.survey.weight / model.survey.n_rows
+    loss = loss.with_outcomes(sample.block.y, exposures, usual, mean, std)
+    return replace(model, loss=loss)
 
 
 def noise_curves(

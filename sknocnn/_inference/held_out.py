@@ -112,7 +112,7 @@ def _by_jacobian(
     determine.
     """
     parts = (part.reshape(*slopes.shape, -1) for part in (jacobian, fisher.dense()))
-    is_short = not 0 < jacobian.shape[2] < slopes[0].size
+    is_short = slopes[0].size <= jacobian.shape[2]
     jacobian, weights = parts
     return (_by_rows if is_short else _by_parameters)(
         inverse, jacobian, weights, slopes
@@ -208,6 +208,8 @@ def measure_worth(
     entry of C, the row's noise adds v = s² c e r to the variance of the predictions.
     Then n_separate = Σ (v / s) / Σ v, and the design effect is Σ s e (r − e) / Σ v.
     """
+    if not len(network.parameters):  # A plain network on rows of zeros.
+        return sample.worth
     no_gradient = np.zeros(len(network.parameters))
     held_out = estimate_held_out(network, inverse, no_gradient, rows, sample)
     raw = rows.stack(network.predict)

@@ -80,7 +80,11 @@ def _sums(
         with_residual and network.activation.second_derivative is not np.zeros_like
     )
     gradient = loss.gradient(run.raw, y)
-    if network.n_kernels and is_bent and np.abs(gradient).max() > _ROUNDING:
+    if (
+        network.slices["kernels"].stop
+        and is_bent
+        and np.abs(gradient).max() > _ROUNDING
+    ):
         scale = network.activation.second_derivative(batch.project(network.kernels))
         scale = scale * network.hidden_vjp(run, shares[:, None] * gradient)
         blocks = _weighted_outer_sums(network.kernel_features(batch).T, scale)

@@ -121,19 +121,20 @@ class Poisson(_LogLink):
         return self.scale * mean * np.sqrt(noise + spread.raw)
 
     def with_outcomes(
-        self, y: Array, exposures: Array, mean: Array, std: Array
+        self, y: Array, exposures: Array, usual: float, mean: Array, std: Array
     ) -> Self:
-        """With what intervals need to know of rows like these, and of their moments."""
+        """With what intervals need to know of rows like these, given their moments
+        at the `usual` exposure."""
 
         def fitted(loss: Self, y: Array, ratios: Array) -> Self:
             counts, n_zeros = y * exposures, np.count_nonzero(y == 0)
             is_whole = np.allclose(counts, counts.round(), rtol=1e-6, atol=1e-3)
             chances = np.exp(-np.outer(_RARITIES, ratios)).sum(axis=1)
             rarity = np.interp(-n_zeros, -chances, _RARITIES) if n_zeros else np.inf
-            usual = exposures.mean() * (is_whole and counts.max() > 0.5)
-            return replace(loss, exposure=float(usual), rarity=float(rarity))
+            exposure = usual if is_whole and counts.max() > 0.5 else 0.0
+            return replace(loss, exposure=exposure, rarity=float(rarity))
 
-        sizes = (exposures / exposures.mean())[:, None]
+        sizes = (exposures / usual)[:, None]
         return self._by_target(fitted, y, sizes * (mean / (std + 1e-300)) ** 2)
 
     def interval(
