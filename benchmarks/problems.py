@@ -38,6 +38,13 @@ def gaussian(seed, activation, n, k, r, t, **options):
     )
 
 
+def _again(seed, activation, n, k, r, t, coef, **options):
+    """Other kernels or weights, on the rows that `gaussian` draws."""
+    rng = np.random.default_rng(seed)
+    rng.standard_normal((t + k) * min(t, k))  # Those that made its kernels.
+    return gaussian(rng, activation, n, k, r, t, coef=coef, **options)
+
+
 def safran_shamir(seed, activation, n, k):
     return gaussian(seed, activation, n, k, 1, k, condition_number=1)
 
@@ -50,31 +57,44 @@ def other_patches(seed, activation, n, k, r, t, kind):
 
 def signed_teacher(seed, activation, n, k, r, t):
     """Output weights of both signs, kernel biases and an intercept."""
-    X, _, coef = gaussian(seed, activation, n, k, r, t)
+    coef = gaussian(seed, activation, 1, k, r, t)[2]
     rng = np.random.default_rng([seed, 1])
     signs, bias = (-1.0) ** np.arange(t), rng.normal(0, 0.5, t)
-    y = 3 + label(X.reshape(n, r, k), coef, activation, signs, bias)
+    X, y, _ = _again(
+        seed, activation, n, k, r, t, coef, output_weights=signs, kernel_bias=bias
+    )
     # An odd activation's kernels are reported with a positive output weight.
-    return X, y, coef * signs[:, None] if get_activation(activation).is_odd else coef
+    return (
+        X,
+        3 + y,
+        coef * signs[:, None] if get_activation(activation).is_odd else coef,
+    )
 
 
 def nearly_parallel(seed, activation, n, k, r, t, angle):
     """Unit kernels, of which the first two are `angle` radians apart."""
-    X, _, coef = gaussian(seed, activation, n, k, r, t, condition_number=1)
+    coef = gaussian(seed, activation, 1, k, r, t, condition_number=1)[2]
     coef[1] = np.cos(angle) * coef[0] + np.sin(angle) * coef[1]
-    return X, label(X.reshape(n, r, k), coef, activation), coef
+    return _again(seed, activation, n, k, r, t, coef)
 
 
 def one_short_kernel(seed, activation, n, k, r, t, norm):
-    X, _, coef = gaussian(seed, activation, n, k, r, t)
+    coef = gaussian(seed, activation, 1, k, r, t)[2]
     coef[0] *= norm / np.linalg.norm(coef[0])
-    return X, label(X.reshape(n, r, k), coef, activation), coef
+    return _again(seed, activation, n, k, r, t, coef)
 
 
 def overlapping(seed, activation, n, t, shape, kernel_size, stride):
     """Rows of a `shape`: (steps,), (steps, channels) or (height, width, channels)."""
-    X = np.random.default_rng([seed, 1]).standard_normal((n, *shape))
+    rng = np.random.default_rng([seed, 1])
     tile, steps = np.atleast_1d(kernel_size), np.atleast_1d(stride)
+    if len(tile) == 1:  # Flattened, a sequence is a signal.
+        channels, r = int(np.prod(shape[1:])), (shape[0] - kernel_size) // stride + 1
+        coef = gaussian(seed, activation, 1, channels * kernel_size, 1, t)[2]
+        options = {"coef": coef, "stride": channels * stride}
+        X, y, _ = gaussian(rng, activation, n, coef.shape[1], r, t, **options)
+        return X.reshape(n, *shape), y, coef
+    X = rng.standard_normal((n, *shape))
     axes = tuple(range(1, 1 + len(tile)))
     cells = X.reshape(n, *shape[: len(tile)], -1)
     windows = np.lib.stride_tricks.sliding_window_view(cells, tuple(tile), axes)

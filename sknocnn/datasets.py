@@ -4,8 +4,10 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_scalar
+from numpy.typing import ArrayLike
+from sklearn.utils import check_array, check_scalar
 
+from ._data.layout import GridLayout
 from ._data.rows import ArrayRows, unlabelled
 from ._typing import Array
 from .activations import Activation, get_activation
@@ -22,12 +24,17 @@ def make_planted_cnn(
     activation: str | Activation = "tanh",
     condition_number: float = 2.0,
     noise: float = 0.0,
+    coef: ArrayLike | None = None,
+    output_weights: ArrayLike = 1.0,
+    kernel_bias: ArrayLike = 0.0,
+    stride: int | None = None,
     random_state: Any = None,
 ) -> tuple[Array, Array, Array]:
-    """Draw Gaussian rows, and label them with the paper's network.
+    """Draw Gaussian rows, and label them with a teacher: by default the paper's.
 
-    The kernels have random singular vectors, and singular values evenly spaced from
-    1 to `condition_number`. The defaults are the size of the paper's experiments.
+    Unless given, the kernels have random singular vectors, and singular values
+    evenly spaced from 1 to `condition_number`. The defaults are the size of the paper's
+    experiments.
 
     Parameters
     ----------
@@ -46,15 +53,25 @@ def make_planted_cnn(
     noise : float, default=0.0
         The standard deviation of Gaussian noise added to y, as a fraction of the
         noiseless y's own: 0.1 is 10% noise.
+    coef : array-like of shape (n_kernels, kernel_size), default=None
+        The kernels to plant. They replace `n_kernels`, `kernel_size` and
+        `condition_number`.
+    output_weights : float or array-like, default=1.0
+        A weight for each kernel, or shaped (n_patches, n_kernels) for each patch too.
+    kernel_bias : float or array-like of shape (n_kernels,), default=0.0
+        What is added to each kernel's product with a patch.
+    stride : int, default=None
+        The step between patches. None is `kernel_size`, so that they do not overlap.
     random_state : int, Generator, RandomState or None, default=None
         The seed. It gives the same kernels whatever `n_samples` is.
 
     Returns
     -------
-    X : ndarray of shape (n_samples, n_patches * kernel_size)
+    X : ndarray of shape (n_samples, (n_patches - 1) * stride + kernel_size)
         Independent standard normal features.
     y : ndarray of shape (n_samples,)
-        The sum of φ(kernel · patch) over kernels and patches, plus the noise.
+        The sum of weight · φ(kernel · patch + bias) over kernels and patches, plus the
+        noise.
     coef : ndarray of shape (n_kernels, kernel_size)
         The planted kernels.
 
@@ -73,18 +90,37 @@ def make_planted_cnn(
     check_scalar(noise, "noise", Real, min_val=0)
     rng = np.random.default_rng(random_state)
 
-    rank = min(n_kernels, kernel_size)
-    left = np.linalg.qr(rng.standard_normal((n_kernels, rank)))[0]
-    right = np.linalg.qr(rng.standard_normal((kernel_size, rank)))[0]
-    coef = (left * np.linspace(1, condition_number, rank)) @ right.T
+    if coef is None:
+        rank = min(n_kernels, kernel_size)
+        left = np.linalg.qr(rng.standard_normal((n_kernels, rank)))[0]
+        right = np.linalg.qr(rng.standard_normal((kernel_size, rank)))[0]
+        coef = (left * np.linspace(1, condition_number, rank)) @ right.T
+    kernels = check_array(coef, dtype=float, copy=True, input_name="coef")
+    count, size = kernels.shape
+    step = (
+        size if stride is None else check_scalar(stride, "stride", Integral, min_val=1)
+    )
+    weights = _broadcast(output_weights, "output_weights", (n_patches, count))
+    bias = _broadcast(kernel_bias, "kernel_bias", (count,))
+    X = rng.standard_normal((n_samples, (n_patches - 1) * step + size))
+    layout = GridLayout((1, X.shape[1], 1), (1, size), (1, step))
     function = get_activation(activation).function
 
     def label(X: Array) -> Array:
-        hidden = function(X.reshape(-1, kernel_size) @ coef.T).reshape(len(X), -1)
-        return hidden @ np.ones((hidden.shape[1], 1))
+        hidden = function(layout.extract(X).values @ kernels.T + bias)
+        return hidden.reshape(len(X), -1) @ weights.reshape(-1, 1)
 
-    X = rng.standard_normal((n_samples, n_patches * kernel_size))
-    y = ArrayRows(unlabelled(X)).concatenate(label, (1,))[:, 0]
+    y = ArrayRows(unlabelled(X)).concatenate(label, (1,), n_patches * size)[:, 0]
     if noise:
         y += noise * y.std() * rng.standard_normal(n_samples)
-    return X, y, coef
+    return X, y, kernels
+
+
+def _broadcast(values: ArrayLike, name: str, shape: tuple[int, ...]) -> Array:
+    array = np.asarray(values, float)
+    if array.shape not in ((), shape[-1:], shape) or not np.isfinite(array).all():
+        raise ValueError(
+            f"{name} must be finite, and one number or broadcast to {shape}, but has "
+            f"shape {array.shape}."
+        )
+    return np.broadcast_to(array, shape)

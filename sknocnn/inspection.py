@@ -21,6 +21,7 @@ from ._estimators import storage
 from ._inference.contributions import Attribution, sources
 from ._inference.prediction import Predictor, Uncertainty
 from ._inference.response import mean_response
+from ._inference.slopes import slope_errors, total_slopes
 from ._inspection.names import Variable
 from ._inspection.subject import (
     Subject,
@@ -32,9 +33,10 @@ from ._inspection.subject import (
 )
 from ._typing import Array
 
-__all__ = ["patch_contributions", "response_curve"]
+__all__ = ["mean_slopes", "patch_contributions", "response_curve"]
 
 _N_VALUES = 40
+_ROWS_FOR_ERRORS = 300
 _TAIL = 0.005
 
 
@@ -164,8 +166,7 @@ def response_curve(
     check_scalar(max_rows, "max_rows", Integral, min_val=1)
     subject, n_rows = subject_of(model), count_rows(X)
     found = subject.names(X).variable(variable)
-    index = np.random.default_rng(0).choice(n_rows, min(n_rows, max_rows), False)
-    given = take_rows(X, np.sort(index))
+    given = take_rows(X, index := _some_rows(n_rows, max_rows))
     rows, observed, alter = _alteration(subject, given, found)
     observed = observed[~np.isnan(observed)]
     grid = _grid(observed, found.name) if values is None else _checked(values)
@@ -186,6 +187,66 @@ def response_curve(
     return _Curve(values=grid, **arrays, name=found.name, observed=observed)
 
 
+def mean_slopes(model: Any, X: Any) -> Bunch:
+    """The mean derivative of the raw prediction by each cell of a row.
+
+    It says which wavelengths, steps or pixels matter, and which way. An effect that
+    rises as often as it falls has a mean slope near zero.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted regressor or classifier, a Pipeline that ends in one, or a search. In a
+        Pipeline, the cells are those that reach the last step.
+    X : array-like or list of array-likes
+        The rows to average over, as `model.predict` takes them. Gaps are filled first.
+
+    Returns
+    -------
+    Bunch
+        slopes : ndarray shaped as one row of X
+            For a list of bags there is one for each channel, averaged over all steps.
+        std : ndarray of the same shape
+            The standard errors of `slopes`; NaN past 8,000 parameters.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sknocnn import NonOverlappingCNNRegressor
+    >>> from sknocnn.inspection import mean_slopes
+    >>> X = np.random.default_rng(0).uniform(-1, 1, (2000, 4))
+    >>> y = (X.reshape(-1, 2, 2) @ [2, -1]).clip(0).sum(axis=1)
+    >>> model = NonOverlappingCNNRegressor(1, 2, "relu", random_state=0).fit(X, y)
+    >>> mean_slopes(model, X).slopes.round(1)
+    array([ 1. , -0.5,  1. , -0.5])
+    """
+    subject, n_rows = subject_of(model), count_rows(X)
+    estimator = subject.estimator
+    rows, predictor = estimator._query(subject.transform(X))
+    totals, count = rows.reduce(partial(_slopes, predictor), width=predictor.width)
+    some = take_rows(X, _some_rows(n_rows, _ROWS_FOR_ERRORS))
+    filled = predictor.gaps(unlabelled(_read(subject, some))).X
+    uncertainty = Uncertainty(storage.load_model(estimator._state), predictor)
+    with serial_blas():
+        errors = slope_errors(uncertainty, filled)
+    shape = *filter(None, estimator._row_shape), *[-1] * subject.has_output_axis
+    return Bunch(slopes=(totals / count).reshape(shape), std=errors.reshape(shape))
+
+
+def _slopes(predictor: Predictor, block: Block) -> tuple[Array, int]:
+    refuse_infinity(predictor.formula.layout.cells(block.X).values)
+    return total_slopes(predictor.formula, predictor.gaps(block).X)
+
+
+def _some_rows(n_rows: int, most: int) -> Array:
+    return np.sort(np.random.default_rng(0).choice(n_rows, min(n_rows, most), False))
+
+
+def _read(subject: Subject, given: Any) -> Array:
+    rows: Rows = subject.estimator._query(subject.transform(given))[0]
+    return np.concatenate(rows.reduce(lambda block: ([block.X],))[0])
+
+
 def _row_parts(attribution: Attribution, predictor: Predictor, X: Array) -> Array:
     patches, controls = attribution.over_gaps(predictor, X)
     return np.hstack([patches.reshape(len(X), -1, patches.shape[1]), controls])
@@ -204,12 +265,7 @@ def _alteration(
 ) -> tuple[Array, Array, Callable[[float], Array]]:
     """The complete rows, the variable's values, and the rows at another value of it."""
     layout, estimator = subject.attribution.layout, subject.estimator
-
-    def read(given: Any) -> Array:
-        rows: Rows = estimator._query(subject.transform(given))[0]
-        return np.concatenate(rows.reduce(lambda block: ([block.X],))[0])
-
-    rows = read(given)
+    rows = _read(subject, given)
     seen = layout.cells(rows).values.astype(float)
     refuse_infinity(seen)
     rows = storage.load_gaps(estimator._state)(unlabelled(rows)).X
@@ -228,7 +284,9 @@ def _alteration(
     columns = np.unique(subject.origins[variable.columns])
 
     def before_the_steps(value: float) -> Array:
-        altered = read(with_columns(given, columns, value)).reshape(seen.shape)
+        altered = _read(subject, with_columns(given, columns, value)).reshape(
+            seen.shape
+        )
         return np.where(np.isnan(altered), cells.values, altered)
 
     return rows, read_columns(given, columns).ravel(), before_the_steps

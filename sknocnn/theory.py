@@ -45,7 +45,12 @@ __all__ = [
 
 
 def empirical_hessian(
-    coef: ArrayLike, X: ArrayLike, y: ArrayLike, activation: str | Activation
+    coef: ArrayLike,
+    X: ArrayLike,
+    y: ArrayLike,
+    activation: str | Activation,
+    *,
+    stride: int | None = None,
 ) -> Array:
     """The exact Hessian of half the mean squared error, second-order term included.
 
@@ -53,12 +58,14 @@ def empirical_hessian(
     ----------
     coef : array-like of shape (n_kernels, kernel_size)
         The kernels at which to take it.
-    X : array-like of shape (n_samples, n_patches * kernel_size)
+    X : array-like of shape (n_samples, n_features)
         The rows.
     y : array-like of shape (n_samples,)
         The target.
     activation : str or Activation
         The activation φ.
+    stride : int, default=None
+        The step between patches. By default they do not overlap.
 
     Returns
     -------
@@ -66,7 +73,7 @@ def empirical_hessian(
         Its rows and columns follow ``coef.ravel()``.
     """
     kernels = check_array(coef, dtype=float, input_name="coef")
-    rows, layout, n_rows = _rows(X, y, kernels.shape[1])
+    rows, layout, n_rows = _rows(X, y, kernels.shape[1], stride)
     settings, frame = _plain(layout, len(kernels), activation), identity_frame(layout)
     check_size(settings, "a Hessian")
     weights = {"sum": np.ones((len(kernels), 1)), "intercept": np.zeros((1, 1))}
@@ -84,13 +91,14 @@ def tensor_init(
     kernel_size: int,
     activation: str | Activation,
     *,
+    stride: int | None = None,
     random_state: Any = 0,
 ) -> Array:
     """Estimate the kernels by the tensor method alone, from moments of all rows.
 
     Parameters
     ----------
-    X : array-like of shape (n_samples, n_patches * kernel_size)
+    X : array-like of shape (n_samples, n_features)
         The rows.
     y : array-like of shape (n_samples,)
         The target.
@@ -100,6 +108,8 @@ def tensor_init(
         The number of features in a patch.
     activation : str or Activation
         The activation φ.
+    stride : int, default=None
+        The step between patches. By default they do not overlap.
     random_state : int, Generator, RandomState or None, default=0
         Seeds the decomposition.
 
@@ -118,7 +128,7 @@ def tensor_init(
     True
     """
     check_scalar(n_kernels, "n_kernels", Integral, min_val=1)
-    rows, layout, n_rows = _rows(X, y, kernel_size)
+    rows, layout, n_rows = _rows(X, y, kernel_size, stride)
     settings = _plain(layout, n_kernels, activation)
     with serial_blas(), np.errstate(all="ignore"):
         drawn = draw(rows, settings, Monitor(), make_seed(random_state), n_rows)
@@ -129,10 +139,16 @@ def tensor_init(
     return to_formula(network, problem.loss).coef
 
 
-def _rows(X: ArrayLike, y: ArrayLike, kernel_size: int) -> tuple[Training, Layout, int]:
+def _rows(
+    X: ArrayLike, y: ArrayLike, kernel_size: int, stride: int | None
+) -> tuple[Training, Layout, int]:
     features, target = check_X_y(X, y, y_numeric=True)
     rows = Training(ArrayRows(Block(features, target.astype(float)[:, None])))
-    return rows, make_layout(features.shape[1:], kernel_size), len(target)
+    return (
+        rows,
+        make_layout(features.shape[1:], kernel_size, stride=stride),
+        len(target),
+    )
 
 
 def _plain(layout: Layout, n_kernels: int, activation: str | Activation) -> Settings:

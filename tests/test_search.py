@@ -33,7 +33,7 @@ def prepared(monkeypatch):
 
     def problem_of(model, X, y):
         with monkeypatch.context() as patch, pytest.raises(PreparedError) as caught:
-            patch.setattr(fit, "_settled", stop)
+            patch.setattr(fit, "searched", stop)
             model.fit(X, y)
         return caught.value.args[0]
 

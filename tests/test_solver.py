@@ -193,7 +193,7 @@ def test_the_ridge_path_is_scikit_learns_search_by_groups(width, sizes):
     X = rng.standard_normal((60, width)) + rng.standard_normal((60, 1))
     y = 0.6 * X.mean(axis=1, keepdims=True) + 0.4 * rng.standard_normal((60, 1))
     sample = clustered(X, y, sizes)
-    alpha, error = best_ridge(X, np.ones((60, 1)), y, sample.shares, sample)
+    alpha, error, _ = best_ridge(X, np.ones((60, 1)), y, sample.shares, sample)
     folds = {"groups": sample.clusters, "cv": LeaveOneGroupOut()}
     errors = [
         np.mean((cross_val_predict(Ridge(each), X, y[:, 0], **folds) - y[:, 0]) ** 2)

@@ -3,11 +3,19 @@
 import numpy as np
 import pytest
 from consistency import slope, start_errors
-from helpers import FUNCTIONS, IDENTIFIABLE, forward, planted, regressor
+from helpers import (
+    FUNCTIONS,
+    IDENTIFIABLE,
+    finite_difference_hessian,
+    forward,
+    planted,
+    regressor,
+)
 from numpy.testing import assert_allclose
 from sklearn.exceptions import ConvergenceWarning
 
 from sknocnn import theory
+from sknocnn.datasets import make_planted_cnn
 from sknocnn.metrics import match_kernels, recovery_error
 
 PAPER = {"k": 5, "r": 2, "t": 2}
@@ -129,4 +137,39 @@ def test_gd_with_everything_else_on_auto():
     assert (
         recovery_error(coef, regressor(2, 5, "relu", solver="gd").fit(X, y).coef_)
         < 1e-8
+    )
+
+
+def overlapping_teacher(n, **options):
+    X, y, coef = make_planted_cnn(
+        n, n_patches=5, stride=2, activation="tanh", random_state=0, **options
+    )
+    return X, y, coef, np.stack([X[:, i : i + 5] for i in range(0, 9, 2)], axis=1)
+
+
+def test_a_teacher_takes_kernels_weights_biases_and_a_stride():
+    rng = np.random.default_rng(0)
+    given, weights = rng.standard_normal((3, 5)), rng.standard_normal((5, 3))
+    options = {"coef": given, "output_weights": weights, "kernel_bias": [1, 0, -1]}
+    X, y, coef, patches = overlapping_teacher(50, **options)
+    assert X.shape == (50, 13)
+    assert_allclose(coef, given)
+    assert_allclose(y, forward(patches, given, "tanh", np.array([1, 0, -1]), weights))
+    with pytest.raises(ValueError, match="output_weights"):
+        overlapping_teacher(50, output_weights=[1, 2, 3])
+
+
+def test_the_start_and_the_hessian_take_a_stride():
+    X, y, coef, patches = overlapping_teacher(40_000)
+    assert recovery_error(coef, theory.tensor_init(X, y, 2, 5, "tanh", stride=2)) < 0.15
+
+    def risk(flat):
+        return (
+            np.mean((forward(patches[:200], flat.reshape(2, 5), "tanh") - y[:200]) ** 2)
+            / 2
+        )
+
+    found = theory.empirical_hessian(1.1 * coef, X[:200], y[:200], "tanh", stride=2)
+    assert_allclose(
+        found, finite_difference_hessian(risk, 1.1 * coef.ravel()), atol=1e-5
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from math import gcd, prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -57,6 +57,19 @@ class Layout(ABC):
     @property
     def is_ragged(self) -> bool:
         return isinstance(self, BagLayout)
+
+    @property
+    def window(self) -> tuple[Any, Any]:
+        """As the user's `kernel_size` and `stride`."""
+        return (
+            (self.tile, self.stride)
+            if self.image[0] > 1
+            else (self.tile[1], self.stride[1])
+        )
+
+    @property
+    def overlaps(self) -> bool:
+        return bool(np.less(self.stride, self.tile).any())
 
     @property
     def n_patches(self) -> int:

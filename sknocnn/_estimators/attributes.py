@@ -104,6 +104,8 @@ def _formula_attributes(
         "architecture_": architecture(network),
         "linear_": bool(set(LINEAR) & set(network.weights)),
         "pooling_": pooling and (asked_poolings(estimator.pooling) or pooling),
+        "kernel_size_": layout.window[0],
+        "stride_": layout.window[1],
         "n_kernels_": len(formula.coef),
         "_state": storage.dump_formula(
             formula, loss, estimator.padding, not is_ruled_out

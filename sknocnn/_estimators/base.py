@@ -36,9 +36,10 @@ from .attributes import fitted_attributes, user_formula
 from .devices import DevicesMixin, placed, require_same_place
 from .input import INPUT_ATTRIBUTES, query_rows, require_default_output, training_rows
 from .migration import migrated
-from .parameters import make_seed, make_settings
+from .parameters import is_auto, make_seed, make_settings
 from .progress import Progress
 from .summary import ImportancesMixin
+from .windows import Window
 
 Train = Callable[[Training, Settings, Monitor, int], tuple[Fit, batches.Memory]]
 
@@ -64,6 +65,10 @@ class BaseCNN(
     _state: dict[str, Any]
     init_coef_: Array
     n_kernels_: int
+    kernel_size: Any
+    kernel_size_: Any
+    stride_: Any
+    _row_shape: Any
     max_weights_: Array
 
     def _store(self, arguments: dict[str, Any]) -> None:
@@ -125,7 +130,8 @@ class BaseCNN(
         predictor = self._predictor()
         require_same_place(self, X, method)
         rows = query_rows(self, X)
-        if not self._state["padding"]:
+        # A user who did not choose the window cannot know how short a bag may be.
+        if not (self._state["padding"] or is_auto(self.kernel_size)):
             _require_whole_patch(rows, predictor.formula.layout)
         return rows, predictor
 
@@ -166,9 +172,10 @@ class BaseCNN(
         draft = self._on_host()
         given = training_rows(draft, X, y, weight, reset, self._has_labels, groups)
         rows, loss = draft._targets(given, reset, **options)
-        settings = make_settings(draft, loss)
+        settings = make_settings(draft, loss, self._kept_window(draft, reset))
         check_size(settings, "partial_fit" if options.get("is_batch") else "")
-        _require_whole_patch(given, settings.layout)
+        if not is_auto(self.kernel_size):
+            _require_whole_patch(given, settings.layout)
         require_constant_extras(rows, settings.layout)
         described = (*INPUT_ATTRIBUTES, "classes_")
         shape = {k: v for k, v in vars(draft).items() if k in described}
@@ -191,6 +198,14 @@ class BaseCNN(
         # One assignment, so that even an interrupt cannot leave half a model.
         self.__dict__ = {k: v for k, v in vars(self).items() if k[-1] != "_"} | fitted
         return self
+
+    def _kept_window(self, draft: Any, reset: bool) -> Window | None:
+        """Under "auto", a stream or a warm start keeps the one first chosen."""
+        if not (is_auto(self.kernel_size) and self.__sklearn_is_fitted__()):
+            return None
+        if reset and not (self.warm_start and draft._row_shape == self._row_shape):
+            return None
+        return self.kernel_size_, self.stride_
 
     def _fit_whole(
         self, rows: Training, settings: Settings, monitor: Monitor, seed: int

@@ -51,6 +51,9 @@ def _from_format_2(attributes: dict[str, Any]) -> dict[str, Any]:
     for part, keys in _TUPLES.items():
         if state.get(part) is not None:
             state[part] = dict(zip(keys.split(), state[part], strict=True))
+    layout = state["layout"]
+    for name, key in (("kernel_size_", "tile"), ("stride_", "stride")):
+        added[name] = layout[key] if layout["image"][0] > 1 else layout[key][1]
     return added | {"_state": state | _filled_in(state, len(added["gap_coef_"]))}
 
 

@@ -1,5 +1,6 @@
 """From the estimator's parameters to checked settings."""
 
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -14,10 +15,17 @@ from .._model.terms import LINEAR, POOLINGS, POSITIONS
 from .._typing import Array
 from ..activations import get_activation
 from .shapes import make_layout
+from .windows import Window, windows
 
 
-def make_settings(estimator: Any, loss: Loss) -> Settings:
-    """Check every parameter, and refuse a model that is too large."""
+def make_settings(estimator: Any, loss: Loss, window: Window | None = None) -> Settings:
+    """Check every parameter, and refuse a model that is too large.
+
+    A `window` stands in for `kernel_size` and `stride`.
+    """
+    if window is None and is_auto(estimator.kernel_size):
+        return _with_windows(estimator, loss)
+    kernel_size, stride = window or (estimator.kernel_size, estimator.stride)
     for name in ("resample", "padding", "compute_hessian", "warm_start"):
         check_scalar(getattr(estimator, name), name, (bool, np.bool_))
     for name in ("n_covariates", "n_controls", "verbose"):
@@ -25,11 +33,11 @@ def make_settings(estimator: Any, loss: Loss) -> Settings:
     check_scalar(estimator.max_iter, "max_iter", Integral, min_val=1)
     layout = make_layout(
         estimator._row_shape,
-        estimator.kernel_size,
+        kernel_size,
         estimator.input_shape,
         int(estimator.n_covariates),
         estimator.padding,
-        estimator.stride,
+        stride,
         int(estimator.n_controls),
     )
     n_kernels = number(estimator.n_kernels, "n_kernels", Integral, 0)
@@ -83,6 +91,34 @@ def make_settings(estimator: Any, loss: Loss) -> Settings:
     )
     check_size(settings)
     return settings
+
+
+def _with_windows(estimator: Any, loss: Loss) -> Settings:
+    if np.ndim(estimator.init):
+        raise ValueError(
+            'An array as init fixes the size of a patch: kernel_size cannot be "auto".'
+        )
+    image = make_settings(estimator, loss, (1, None)).layout.image
+    is_image = estimator.input_shape is not None or len(estimator._row_shape) == 3
+    found, errors = [], []
+    for window in windows(image, is_image, estimator.stride):
+        try:
+            found.append(make_settings(estimator, loss, window))
+        except ValueError as error:  # It does not tile the rows, or is too large.
+            errors.append(error)
+    if not found:
+        raise errors[0]
+    # Strides that differ may cut the same patches.
+    alike = {_patches(each.layout): each for each in reversed(found)}
+    return replace(found[0], windows=tuple(reversed(alike.values())))
+
+
+def _patches(layout: Layout) -> Any:
+    return layout if layout.is_ragged else (layout.tile, layout.entries.tobytes())
+
+
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
 
 
 def _terms(
@@ -150,7 +186,7 @@ def make_seed(random_state: Any) -> int:
 
 def number(value: Any, name: str, kind: type, least: float, auto: bool = True) -> Any:
     """A finite number of at least `least`, or None for "auto"."""
-    if auto and isinstance(value, str) and value == "auto":
+    if auto and is_auto(value):
         return None
     number: Any = value
     if isinstance(value, kind) and least <= number < np.inf:

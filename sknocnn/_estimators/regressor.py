@@ -73,7 +73,7 @@ class NonOverlappingCNNRegressor(RegressorMixin, BaseCNN):
     def __init__(
         self,
         n_kernels: int | str = 12,
-        kernel_size: int | tuple[int, int] | None = None,
+        kernel_size: int | tuple[int, int] | str | None = None,
         activation: str | Activation = "tanh",
         *,
         architecture: str = "auto",

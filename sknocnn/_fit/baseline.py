@@ -54,7 +54,7 @@ def _ridge(problem: Problem, data: Held, name: str) -> Trial:
     fixed = rows.stack(
         lambda b: factored_jacobian(constant, constant.forward(b)).features
     )
-    alphas, noises = best_ridge(
+    alphas, noises, _ = best_ridge(
         features, fixed, target.values, target.shares, data.sample
     )
     if alphas.min() == ALPHAS[-1] and name not in settings.required:

@@ -70,7 +70,7 @@ def concluded(search: Search, end: Finished) -> Fit:
     losses = (*found.descent.losses[:-1], end.local.loss)
     first = first_kernels(to_formula(found.start, model.loss, n_kernels).coef, model)
     judged = found if found.is_on_all_rows else chosen
-    results = search_results(search.trials, judged, problem.settings.layout)
+    results = search_results(search.trials, judged)
     fit = Fit(model, losses, found.descent.converged, first, results, problem.sample)
     sample, is_uneven = chosen.data.sample, bool(model.noise_curves)
     if sample.clusters is not None or problem.loss.n_targets > 1 or is_uneven:

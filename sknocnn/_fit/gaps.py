@@ -13,7 +13,7 @@ from .._model.formula import to_formula
 from .._model.losses import RegressionLoss
 from .._typing import Array
 from .baseline import first_ridge
-from .descents import BRIEF_STEPS, descend, refitted
+from .descents import BRIEF_STEPS, descend
 from .judge import is_clear
 from .problem import Problem
 from .recover import from_starts, is_determined
@@ -64,7 +64,7 @@ def with_gap_term(search: Search, settle: Callable[[Problem], Search]) -> Search
         return search
     if not (is_allowed and problem.frame.gaps.size):
         return search
-    chosen = _on_sample(search)
+    chosen = search.on_sample
     losses = _losses_when_averaged(problem, chosen)
     rivals = {t: each for each in _readings(problem) for t in _rivals(each, chosen)}
     best = min(rivals, key=lambda trial: trial.held_out_loss)
@@ -72,15 +72,8 @@ def with_gap_term(search: Search, settle: Callable[[Problem], Search]) -> Search
         return search
     reading = rivals[best]
     found = settle(replace(reading, frame=reading.frame_of(reading.sample)))
-    gains = losses - _on_sample(found).held_out.losses
+    gains = losses - found.on_sample.held_out.losses
     return found if is_clear(gains, problem.sample) else search
-
-
-def _on_sample(search: Search) -> Trial:
-    problem, chosen = search.problem, search.chosen
-    if len(chosen.data.sample) == len(problem.sample):
-        return chosen
-    return refitted(problem, chosen, problem.compared, BRIEF_STEPS, is_rough=True)
 
 
 def _losses_when_averaged(problem: Problem, trial: Trial) -> Array:

@@ -68,8 +68,13 @@ def standard_error(trial: Trial) -> float:
         losses = data.loss.deviance(raw, data.rows.y)
     else:
         losses = trial.held_out.losses
-    variance = np.sum(_deviations(losses, data.sample) ** 2)
-    return float(np.sqrt(variance * data.rows.n_effective / trial.n_effective))
+    return error_of_mean(losses, data.sample) * np.sqrt(
+        data.rows.n_effective / trial.n_effective
+    )
+
+
+def error_of_mean(losses: Array, sample: Sample) -> float:
+    return float(np.linalg.norm(_deviations(losses, sample)))
 
 
 def _error_of_gain(richer: Trial, simpler: Trial) -> float:

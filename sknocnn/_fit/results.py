@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from .._data.layout import Layout
-from .judge import standard_error
+from .judge import error_of_mean, standard_error
+from .problem import Problem
+from .screen import Screened
 from .settings import architecture
 from .trial import Trial
 
 
-def search_results(
-    trials: Sequence[Trial], chosen: Trial, layout: Layout
-) -> dict[str, Any]:
+def search_results(trials: Sequence[Trial], chosen: Trial) -> dict[str, Any]:
     """A model is a set of terms and a kernel count. Its best trial on the most rows
     stands for it, and the lowest loss comes first."""
     others = [trial for trial in trials if _model(trial) != _model(chosen)]
@@ -22,8 +21,7 @@ def search_results(
     estimates = {model: _estimate(trial) for model, trial in found.items()}
     models = sorted(estimates, key=estimates.__getitem__)
     losses, errors = np.transpose([estimates[model] for model in models])
-    is_image = layout.image[0] > 1
-    size, stride = (v if is_image else v[1] for v in (layout.tile, layout.stride))
+    size, stride = chosen.network.frame.layout.window
     return {
         "terms": [terms for terms, _ in models],
         "n_kernels": np.array([count for _, count in models]),
@@ -35,13 +33,39 @@ def search_results(
     }
 
 
+def screen_results(screened: Screened, problem: Problem) -> dict[str, Any]:
+    sample, losses = problem.sample, screened.losses * problem.loss.unit
+    size, stride = screened.settings.layout.window
+    return {
+        "terms": ["random kernels"],
+        "n_kernels": [screened.n_kernels],
+        "kernel_size": [size],
+        "stride": [stride],
+        "held_out_loss": [sample.judged_shares @ losses],
+        "standard_error": [error_of_mean(losses, sample)],
+    }
+
+
+def merged(parts: list[dict[str, Any]]) -> dict[str, Any]:
+    """The first part holds the chosen model."""
+    parts[1:] = [part | {"chosen": [False] * len(part["terms"])} for part in parts[1:]]
+    columns = {name: [v for part in parts for v in part[name]] for name in parts[0]}
+    order = np.argsort(columns["held_out_loss"], kind="stable")
+    return {
+        name: np.array(values)[order]
+        if isinstance(parts[0][name], np.ndarray)
+        else [values[i] for i in order]
+        for name, values in columns.items()
+    }
+
+
 def as_lines(columns: dict[str, Any]) -> list[str]:
     """The table that `verbose=2` prints."""
-    names = "terms", "n_kernels", "held_out_loss", "standard_error", "chosen"
-    entries = zip(*(columns[name] for name in names), strict=True)
-    return [f"{names[0]:56}{names[1]:>10}{names[2]:>15}{names[3]:>16}"] + [
-        f"{terms:56}{count:10}{loss:15.4g}{error:16.2g}" + "  chosen" * bool(is_chosen)
-        for terms, count, loss, error, is_chosen in entries
+    line = "{:56}{:>10}{!s:>12}{!s:>8}{:>15}{:>16}{}".format
+    *names, _ = columns
+    return [line(*names, "")] + [
+        line(*shape, f"{loss:.4g}", f"{error:.2g}", "  chosen" * bool(is_chosen))
+        for *shape, loss, error, is_chosen in zip(*columns.values(), strict=True)
     ]
 
 

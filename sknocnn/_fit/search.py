@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from .descents import BRIEF_STEPS, refitted
 from .judge import choose
 from .problem import Problem
 from .starts import Starts
@@ -25,6 +26,14 @@ class Search:
         most = max(len(trial.data.sample) for trial in self.trials)
         rivals = [trial for trial in self.trials if len(trial.data.sample) == most]
         return choose(rivals, self.problem.settings)
+
+    @property
+    def on_sample(self) -> Trial:
+        """The chosen model on the whole sample, to compare with another search's."""
+        problem, chosen = self.problem, self.chosen
+        if len(chosen.data.sample) == len(problem.sample):
+            return chosen
+        return refitted(problem, chosen, problem.compared, BRIEF_STEPS, is_rough=True)
 
     def including(self, *trials: Trial) -> "Search":
         return replace(self, trials=(*self.trials, *trials))

@@ -66,6 +66,7 @@ class Settings:
     max_iter: int = 5000
     tol: float = DEFAULT_TOL
     compute_hessian: bool = True
+    windows: tuple["Settings", ...] = ()  # To choose among, each with its own layout.
 
     @property
     def terms(self) -> frozenset[str]:

@@ -1,5 +1,7 @@
 """A ridge's exact held-out error at every strength, from one decomposition."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from .._data.sample import Sample
@@ -9,11 +11,22 @@ ALPHAS = np.logspace(-6, 6, 37)
 _FEW_ROWS = 100
 
 
+class Ridge(NamedTuple):
+    alphas: Array
+    noises: Array  # The mean squares of the errors.
+    errors: Array  # On held-out rows: (n_rows, n_outputs).
+
+
 def best_ridge(
-    features: Array, fixed: Array, target: Array, shares: Array, sample: Sample
-) -> tuple[Array, Array]:
-    """Each target's best strength on `features`, beside `fixed` ones that have none,
-    and its held-out mean square error. `shares` weigh the rows of the sample.
+    features: Array,
+    fixed: Array,
+    target: Array,
+    shares: Array,
+    sample: Sample,
+    alphas: Array = ALPHAS,
+) -> Ridge:
+    """Each target's best strength on `features`, beside `fixed` ones that have none.
+    `shares` weigh the rows of the sample.
 
     On few rows, held-out error alone can favour a weak ridge by luck. So the marginal
     likelihood has a say too, if the rows are independent, and less the more they are.
@@ -28,7 +41,7 @@ def best_ridge(
     # A fit that can all but interpolate must keep its leverages clear of 1.
     least = np.clip(1e-5 * variances.min(initial=np.inf), 1e-4, 1)
     is_wide = 2 * len(variances) > len(sample)
-    alphas = ALPHAS[np.searchsorted(ALPHAS, 0.99 * least) if is_wide else 0 :]
+    alphas = alphas[np.searchsorted(alphas, 0.99 * least) if is_wide else 0 :]
     kept = variances[:, None] / (variances[:, None] + alphas)
     # The hat matrix at each strength is basis · diag(kept) · basisᵀ.
     basis = np.hstack([span, axes])
@@ -51,7 +64,9 @@ def best_ridge(
         losses, misfits = (a.sum(axis=1, keepdims=True) for a in (losses, misfits))
     say = min(_FEW_ROWS / len(sample), 1)
     best = len(alphas) - 1 - np.argmin((losses * misfits**say)[::-1], axis=0)
-    return alphas[best], np.clip(losses[best, np.arange(len(best))], 1e-30, 1)
+    noises = np.clip(losses[best, np.arange(len(best))], 1e-30, 1)
+    held_out = np.take_along_axis(errors, best[None, None], axis=0)[0] / root
+    return Ridge(alphas[best], noises, held_out)
 
 
 def _without_clusters(basis: Array, counts: Array, kept: Array, errors: Array) -> Array:

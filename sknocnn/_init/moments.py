@@ -200,7 +200,7 @@ def pooled_moments(frame: Frame, X: Array, y: Array, weight: Array) -> Moments:
         np.add(basis @ patches.T, offset, out=part)
 
     map_reduce(whiten, range(0, len(X), n_rows), lambda *_: None)
-    overlaps = bool(np.less(layout.stride, layout.tile).any())
+    overlaps = layout.overlaps
     return Moments(columns, groups, y, weight, overlaps)
 
 

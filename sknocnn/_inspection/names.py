@@ -94,6 +94,32 @@ class Names:
             found.setdefault(stem or f"entry {entry}", []).append(entry)
         return [Variable(name, self._columns(found[name])) for name in found]
 
+    @cached_property
+    def channels(self) -> dict[str, Array]:
+        """The columns of each quantity, without covariates or controls.
+
+        A table has several only if its labels tell them apart.
+        """
+        layout = self.layout
+        own = layout.linear_columns["columns"][
+            : np.prod(layout.image) or layout.image[2]
+        ]
+        if not layout.is_table or layout.image[2] > 1:
+            by_channel = own.reshape(-1, layout.image[2]).T
+            if layout.is_ragged and self.labels is not None:
+                return {str(self.labels[c[0]]): c for c in by_channel}
+            return {f"channel {i}": c for i, c in enumerate(by_channel)}
+        named = {v.name: v.columns for v in self.variables if v.columns[0] in own}
+        sizes = {len(columns) * len(named) for columns in named.values()}
+        is_split = (
+            self.entries is not None and layout.n_patches > 1 and sizes == {len(own)}
+        )
+        return named if is_split else {"": own}
+
+    def is_unnamed(self, key: Any) -> bool:
+        """Whether a variable is a mere place within the patches of a table."""
+        return self.layout.is_table and self.variable(key).name.startswith("entry ")
+
     def variable(self, key: Any) -> Variable:
         """By its position in the patch, its name, or the label of a column."""
         if isinstance(key, Integral) and not isinstance(key, bool):

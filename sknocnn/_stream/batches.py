@@ -63,6 +63,7 @@ def begin(
         fit = fit_rows(Training(ArrayRows(blank)), settings, monitor, seed, None)
         return fit, Memory(blank.take(slice(0)), due=1)
     fit = fit_rows(rows, settings, monitor, seed, None)
+    settings = replace(settings, layout=fit.model.gaps.layout, windows=())
     model, n_rows, enough = fit.model, fit.model.survey.n_rows, _enough(settings)
     sample = fit.sample
     assert sample is not None

@@ -4,6 +4,7 @@ from ._diagnostics import ConvergenceDisplay, HessianSpectrumDisplay
 from ._kernels import KernelDisplay
 from ._positions import ContributionDisplay, OutputWeightsDisplay
 from ._response import ResponseDisplay
+from ._slopes import SlopeDisplay
 
 __all__ = [
     "ContributionDisplay",
@@ -12,4 +13,5 @@ __all__ = [
     "KernelDisplay",
     "OutputWeightsDisplay",
     "ResponseDisplay",
+    "SlopeDisplay",
 ]

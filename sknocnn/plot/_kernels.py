@@ -10,7 +10,7 @@ from .._estimators.storage import load_model
 from .._inspection.subject import subject_of
 from .._typing import Array
 from ..metrics import match_kernels
-from ._base import DIVERGING, Display, active_kernels, say_no_kernels
+from ._base import DIVERGING, Display, active_kernels, label_patches, say_no_kernels
 
 _MOST_NAMES = 16
 
@@ -20,7 +20,8 @@ class KernelDisplay(Display):
 
     A 1-D kernel is drawn with 95% intervals, and with a hollow marker where the data
     do not identify the entry. A 2-D kernel is an image, its channels side by side,
-    above an image of its standard errors that is grey where they are infinite.
+    above an image of its standard errors that is grey where they are infinite. A kernel
+    over several steps and channels is such a map of step by channel.
 
     Spare kernels share their work, so that none is determined alone. To read such a
     model, use :class:`ResponseDisplay`.
@@ -34,7 +35,7 @@ class KernelDisplay(Display):
     image_shape : (height, width, channels), default=None
         Draws the kernels as images. Entries past it, the covariates, are left out.
     entry_names : list of str, default=None
-        Labels for the entries of a 1-D kernel.
+        Labels for the entries of a 1-D kernel, or for the channels of a map.
     indices : ndarray of shape (n_kernels,), default=None
         The number of each kernel in the model.
     unit : str, default="weight"
@@ -112,8 +113,10 @@ class KernelDisplay(Display):
             index, _ = match_kernels(truth, coef)
             matched = np.full_like(coef, np.nan)
             matched[index[index < len(coef)]] = truth[index < len(coef)] * spreads
-        entry_names = names.entries if entry_names is None else entry_names
-        is_image = min(layout.tile) > 1 and names.entries is None
+        is_map = layout.tile[0] == 1 < min(layout.tile[1], layout.image[2])
+        is_image = is_map or (min(layout.tile) > 1 and names.entries is None)
+        if entry_names is None:
+            entry_names = list(names.channels) if is_map else names.entries
         errors = estimator.coef_std_[kept]
         return cls(
             coef * spreads,
@@ -182,10 +185,13 @@ class KernelDisplay(Display):
     def _images(self, ax: Any, shape: tuple[int, int, int]) -> None:
         height, width, channels = shape
 
+        is_map = height == 1
+
         def pictures(rows: Array) -> Array:
             tiles = rows[:, : height * width * channels].reshape(-1, *shape)
+            lines = channels if is_map else height
             return np.ma.masked_invalid(
-                tiles.swapaxes(2, 3).reshape(len(rows), height, -1)
+                tiles.swapaxes(2, 3).reshape(len(rows), lines, -1)
             )
 
         layers = {"fit": pictures(self.coef)}
@@ -193,8 +199,12 @@ class KernelDisplay(Display):
             layers["truth"] = pictures(self.true_coef)
         reach = max(np.abs(layer).max() for layer in layers.values())
         errors = layers["standard error"] = pictures(self.coef_std)
-        cell = (1.4 * min(width * channels / height, 3), 1.5)
-        panels = self._grid(ax, (len(layers), len(self.coef)), cell)
+        if is_map:  # Maps are wide, so each kernel gets a row.
+            cell = 3.5, 0.5 + 0.15 * min(channels, _MOST_NAMES)
+            panels = self._grid(ax, (len(self.coef), len(layers)), cell).T
+        else:
+            cell = 1.4 * min(width * channels / height, 3), 1.5
+            panels = self._grid(ax, (len(layers), len(self.coef)), cell)
         for row, (name, layer) in zip(panels, layers.items(), strict=True):
             style = {"cmap": DIVERGING, "vmin": -reach, "vmax": reach}
             if layer is errors:
@@ -204,12 +214,20 @@ class KernelDisplay(Display):
                     "vmax": np.ma.filled(layer, 0).max() or 1,
                 }
             for panel, picture in zip(row, layer, strict=True):
-                image = panel.imshow(picture, **style)
-                panel.set(xticks=[], yticks=[], facecolor="0.7")
-                panel.vlines(
-                    np.arange(1, channels) * width - 0.5, -0.5, height - 0.5, "k"
+                image = panel.imshow(
+                    picture, aspect="auto" if is_map else None, **style
                 )
-            row[0].set_ylabel(name)
-            self.figure_.colorbar(image, ax=row, shrink=0.8, aspect=10)
+                panel.set(xticks=[], yticks=[], facecolor="0.7")
+                edges = np.arange(width, picture.shape[1], width) - 0.5
+                panel.vlines(edges, -0.5, height - 0.5, "k")
+            (row[0].set_title if is_map else row[0].set_ylabel)(name)
+            self.figure_.colorbar(
+                image, ax=row, shrink=0.8, aspect=10 * (1 + is_map * len(row) // 2)
+            )
+            if is_map:
+                label_patches(row[-1].xaxis, None, "step")
         for index, panel in zip(self.indices, panels[0], strict=True):
-            panel.set_title(f"kernel {index}")
+            if is_map:
+                label_patches(panel.yaxis, self.entry_names, f"kernel {index}")
+            else:
+                panel.set_title(f"kernel {index}")

@@ -9,7 +9,8 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from sklearn.utils import Bunch
 
-from .._inspection.subject import subject_of
+from .._estimators.storage import load_model
+from .._inspection.subject import Subject, subject_of
 from .._typing import Array
 from ..inspection import response_curve
 from ._base import DIVERGING, Display, label_patches, output_index, raw_scale
@@ -18,6 +19,7 @@ _MOST_VARIABLES = 6
 _MOST_IN_A_LEGEND, _ORDERED = 10, "viridis"  # More curves take colours in order.
 _MOST_IN_A_ROW = 3
 _MOST_POINTS = 10  # Fewer values are drawn as points, with error bars.
+_TIED = 100  # A variance inflation factor.
 _RUG_TICKS = 200
 
 
@@ -110,6 +112,12 @@ class ResponseDisplay(Display):
             variables = [variables]
         if not len(variables):
             raise ValueError("variables is empty. Name at least one, or pass None.")
+        if any(map(names.is_unnamed, variables)) and _are_tied(subject):
+            raise ValueError(
+                "The entries of a patch never vary apart in these data, as in a "
+                "spectrum, so a curve for one of them would describe rows that cannot "
+                "occur. Use SlopeDisplay to see which columns matter, and which way."
+            )
         curves = [response_curve(estimator, X, variable) for variable in variables]
 
         class_names = None
@@ -215,6 +223,13 @@ class ResponseDisplay(Display):
             label_patches(panel.yaxis, self.patch_names, title)
         label = f"change, by {self.axis_name}"
         self.figure_.colorbar(mesh, ax=panels[1, -1], label=label)
+
+
+def _are_tied(subject: Subject) -> bool:
+    """Whether the rest of its patch explains nearly all of a typical entry."""
+    frame = load_model(subject.estimator._state).network.frame
+    inflations = (frame.loadings**2).sum(axis=0) * (frame.basis**2).sum(axis=1)
+    return bool(np.median(inflations) > _TIED)
 
 
 def _edges(values: Any) -> Any:
