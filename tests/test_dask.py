@@ -235,8 +235,8 @@ def test_columns_that_were_persisted_apart_are_refused(scheduler, how):
 
 def test_columns_that_no_shuffle_can_have_moved_may_be_persisted_apart(local, tmp_path):
     table = pd.DataFrame({"x": np.arange(20.0), "y": np.arange(20.0)})
-    dd.from_pandas(table, 2).to_parquet(tmp_path)
-    for frame in (dd.read_parquet(tmp_path), dd.from_pandas(table, 2)):
+    dd.from_pandas(table, 2).to_csv(tmp_path / "*.csv")
+    for frame in (dd.read_csv(tmp_path / "*.csv"), dd.from_pandas(table, 2)):
         block = gathered(rows_of(frame[["x"]].persist(), (2 * frame.y).persist()))
         assert_array_equal(block.y, 2 * block.X[:, 0])
 

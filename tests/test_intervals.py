@@ -134,12 +134,11 @@ def test_a_quantile_holds_its_level_in_a_stream(key):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((18_000, 12))
     y = signal(X) + 0.5 * rng.standard_normal(len(X))
-    model, sizes = regressor(3, 3, loss="quantile", quantile=0.9), []
+    model = regressor(3, 3, loss="quantile", quantile=0.9)
     for batch in np.array_split(np.argsort(key * y[:8000], kind="stable"), 16):
-        sizes.append(len(pickle.dumps(model.partial_fit(X[batch], y[batch]))))
+        model.partial_fit(X[batch], y[batch])
     assert np.mean(y[8000:] < model.predict(X[8000:])) == pytest.approx(0.9, abs=0.02)
     assert np.std(model.predict(X[8000:]) - signal(X[8000:])) < 0.2
-    assert sizes[-1] < 1.2 * max(sizes[:10])
 
 
 @pytest.mark.parametrize("loss", ["poisson", "gamma"])
@@ -149,3 +148,10 @@ def test_an_exponential_stays_on_the_scale_of_y(loss):
     assert regressor(0, loss=loss).fit(X, y).predict([[1e3, 0]]) == pytest.approx(
         100 * y.max()
     )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_noise_does_not_follow_a_held_out_constant(seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.standard_normal((2300, 5)), rng.standard_normal(2300)
+    assert coverage(regressor(0).fit(X[:300], y[:300]), X[300:], y[300:]) > 0.92

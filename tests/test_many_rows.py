@@ -16,9 +16,9 @@ def least_eigenvalue(coef, X, y, name):
     return np.linalg.eigvalsh(empirical_hessian(coef, X, y, name))[0]
 
 
-@pytest.mark.parametrize(("name", "noise"), [("relu", 0), ("tanh", 0), ("tanh", 0.05)])
-def test_a_teacher_is_surveyed_drawn_and_read_once_more(monkeypatch, name, noise):
-    X, y, _ = planted(100_000, name, noise=noise, k=8, r=6)
+@pytest.fixture
+def sizes(monkeypatch):
+    """Lists the number of rows in each pass."""
     reduce, sizes = ArrayRows.reduce, []
 
     def counted(self, *arguments, **options):
@@ -26,8 +26,29 @@ def test_a_teacher_is_surveyed_drawn_and_read_once_more(monkeypatch, name, noise
         return reduce(self, *arguments, **options)
 
     monkeypatch.setattr(ArrayRows, "reduce", counted)
+    return sizes
+
+
+@pytest.mark.parametrize(
+    ("name", "noise", "n_passes"),
+    [("relu", 0, 3), ("tanh", 0, 3), ("tanh", 0.05, 3), ("relu", 0.15, 4)],
+)
+def test_a_teacher_is_read_once_more_or_twice_if_its_step_is_long(
+    sizes, name, noise, n_passes
+):
+    X, y, _ = planted(100_000, name, noise=noise, k=8, r=6)
     assert regressor(3, 8, name).fit(X, y).architecture_ == "plain"
-    assert sizes.count(len(X)) == 3
+    assert sizes.count(len(X)) == n_passes
+
+
+def test_a_faint_term_costs_a_teacher_one_pass(sizes):
+    X, y, _ = planted(100_000, "tanh", noise=0.05, k=8, r=6)
+    slope = 0.03 * 0.05 * y.std()
+    model = regressor(3, 8).fit(X, y + slope * (X[:, 0] + X[:, 17] - X[:, 30]))
+    assert model.linear_coef_[[0, 17, 30]].tolist() == pytest.approx(
+        [slope, slope, -slope], rel=0.45
+    )
+    assert sizes.count(len(X)) <= 5
 
 
 @pytest.mark.parametrize(

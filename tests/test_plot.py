@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sknocnn import NonOverlappingCNNClassifier, plot, theory
 from sknocnn.inspection import response_curve
 
-TAKE_ROWS = ("ContributionDisplay", "ResponseDisplay")
+TAKE_ROWS = ("ContributionDisplay", "ResponseDisplay", "SlopeDisplay")
 
 
 @pytest.fixture(autouse=True)

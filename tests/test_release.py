@@ -122,13 +122,13 @@ def test_format_2_opens_whole(name):
 def test_a_renamed_field_keeps_its_key(monkeypatch):
     X, y = demand(100)
     state = regressor(2, 3).partial_fit(X, y)._state
-    renamed = namedtuple("Block", ["features", "y", "weight", "missing"])
+    renamed = namedtuple("Block", ["features", "y", "weight"])
     monkeypatch.setattr(storage, "Block", renamed)
     monkeypatch.setitem(storage._KEYS, renamed, storage._KEYS[Block])
     monkeypatch.setitem(storage._RENAMED, (renamed, "X"), "features")
     kept = storage.load_memory(state).kept
     assert_array_equal(kept.features, X)
-    assert storage._dumped(kept).keys() == state["kept"].keys()
+    assert storage._dumped(kept).keys() == state["kept"].keys() == {"X", "y", "weight"}
 
 
 def test_later_format_is_refused():

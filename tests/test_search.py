@@ -11,9 +11,10 @@ from scipy import optimize, special
 from sklearn.exceptions import ConvergenceWarning
 
 from sknocnn import NonOverlappingCNNClassifier
-from sknocnn._fit import fit, moves, predict, recover, rivals
+from sknocnn._fit import fit, moves, predict, recover, rivals, stages
 from sknocnn._fit.baseline import linear_models
-from sknocnn._fit.descents import descend
+from sknocnn._fit.descents import descend, refitted
+from sknocnn._fit.lacking import additions, lacking
 from sknocnn._fit.schedule import plan
 from sknocnn._fit.starts import Starts
 from sknocnn._init.resizing import agree
@@ -105,7 +106,10 @@ def test_a_start_agrees_if_it_is_near_or_far_beyond_chance(
 
 @pytest.mark.parametrize("noise", [0, 0.1])
 def test_a_teacher_meets_no_rival_and_no_restart(calls, noise):
-    rivals_met, restarts = calls(fit, "linear_models"), calls(recover, "through_wider")
+    rivals_met, restarts = (
+        calls(stages, "linear_models"),
+        calls(recover, "through_wider"),
+    )
     model = regressor(3, 6, "relu").fit(*planted(3000, noise=noise)[:2])
     assert model.search_results_["terms"] == ["plain (sum)"]
     assert not rivals_met + restarts
@@ -233,3 +237,30 @@ def test_converged_is_false_exactly_when_the_fit_warns(method, max_iter):
         warnings.simplefilter("always", ConvergenceWarning)
         model = getattr(regressor(3, 6, max_iter=max_iter), method)(X, y)
     assert model.converged_ == (max_iter > 1) == (not caught)
+
+
+def test_a_plain_network_is_freed_before_it_gets_another_term(prepared):
+    X, y, _ = planted(3000, "relu", noise=0.02)
+    problem = prepared(regressor(3, 6, "relu"), X, y + 1 + 0.5 * X[:, 0])
+    plain = descend(
+        problem, problem.searched, Starts(problem, 3).plain(problem.searched)
+    )
+    names = lacking(problem, plain, additions(problem, plain.network, None))
+    assert names[0] == "free" and "columns" in names
+
+
+def test_a_winner_on_many_rows_is_restarted_on_few(prepared, calls):
+    problem = prepared(regressor(3, 6, "relu"), *planted(6000, noise=0.1)[:2])
+    best = refitted(problem, first_search(problem).chosen, problem.compared)
+    restarts = calls(recover, "through_wider")
+    found = recover._restarted_on_few(problem, best, linear_loss=0.5)
+    assert {len(trial.data.sample) for trial in restarts} == {1000}
+    assert found.data is best.data and found.noise <= best.noise
+
+
+def test_hubers_corner_follows_the_errors_and_not_the_outliers():
+    X, y, _ = planted(2000, "tanh")
+    rng = np.random.default_rng(0)
+    y = np.where(rng.random(2000) < 0.03, 9999, y + 0.05 * rng.standard_normal(2000))
+    loss = regressor(3, 6, loss="huber").fit(X, y)._state["loss"]
+    assert loss["width"] * loss["scale"] == pytest.approx(1.345 * 0.05, rel=0.35)

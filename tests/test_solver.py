@@ -1,6 +1,7 @@
 """The solver, the curvature, the penalty and the held-out estimate, each on its own."""
 
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,9 +21,15 @@ from sknocnn._model.frame import identity_frame
 from sknocnn._model.losses import LOSSES, LogLoss
 from sknocnn._model.network import blank_network
 from sknocnn._optim.curvature import ByParameters, ByRows, from_rows
-from sknocnn._optim.gauss_newton import Stopping, minimise
+from sknocnn._optim.gauss_newton import (
+    Stopping,
+    _is_worth_following,
+    anticipated,
+    minimise,
+)
 from sknocnn._optim.objective import Chunk, HeldRows, MeanLoss
 from sknocnn._optim.penalty import make_penalty
+from sknocnn._optim.quasi_newton import polished
 from sknocnn.activations import get_activation
 
 TIGHT = Stopping(max_iter=500, tol=1e-14)
@@ -201,3 +208,38 @@ def test_the_ridge_path_is_scikit_learns_search_by_groups(width, sizes):
     ]
     assert error == pytest.approx(errors[0], rel=1e-6)
     assert np.argmin(errors) == 0
+
+
+def test_the_ridge_settles_on_the_quadratic_with_no_further_pass():
+    task = make_task("squared_error", 120, 30)
+    start = task.solve(None, TIGHT._replace(max_iter=0), damping=1e-12)
+    rowless = SimpleNamespace(n_effective=120)
+    firm = replace(make_penalty(task.network, None, 1), precisions={"columns": 300.0})
+    found = anticipated(rowless, replace(start, penalty=firm))
+    peer = BayesianRidge(tol=1e-10).fit(task.X, task.y[:, 0])
+    slopes = found.penalty.strengths[task.network.slices["columns"]]
+    assert_allclose(slopes, peer.lambda_ / peer.alpha_, rtol=0.5)
+
+
+@pytest.mark.parametrize(
+    ("n", "valley_tol", "follows"), [(100, 0, True), (100, 1e-3, False), (3, 0, False)]
+)
+def test_only_wanted_and_identified_kernels_follow_a_valley(n, valley_tol, follows):
+    task = make_task("squared_error", n, 6, 1)
+    state = task.solve(1e-3, TIGHT._replace(max_iter=20))
+    objective, stopping = (
+        MeanLoss(task.network, task.rows),
+        TIGHT._replace(valley_tol=valley_tol),
+    )
+    assert _is_worth_following(objective, state, stopping) == follows
+
+
+def test_quasi_newton_steps_end_once_they_gain_too_little():
+    task = make_task("squared_error", 100, 30, 1)
+    start, objective = (
+        task.solve(0.0, TIGHT._replace(max_iter=0)),
+        MeanLoss(task.network, task.rows),
+    )
+    loose, tight = (polished(objective, start, 5000, tol, None) for tol in (0.1, 1e-9))
+    assert loose.converged and len(loose.losses) < len(tight.losses)
+    assert loose.local.loss < 1.1 * tight.local.loss

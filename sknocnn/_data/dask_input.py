@@ -118,14 +118,8 @@ def _zipped_frames(data: list[Any]) -> list[list[Any]] | None:
 
 
 def _sized(array: Any) -> Any:
-    """Dask's own `compute_chunk_sizes` would optimise the graph."""
-    if not np.isnan(array.size):
-        return array
-    chunks = chunks_of(array)
-    sizes = dask.compute(*map(dask.delayed(len), chunks))
-    pairs = zip(chunks, sizes, strict=True)
-    shape, dtype = array.shape[1:], array.dtype
-    return da.concatenate([da.from_delayed(c, (n, *shape), dtype) for c, n in pairs])
+    # On a copy, since Dask fills the sizes in place.
+    return array.copy().compute_chunk_sizes() if np.isnan(array.size) else array
 
 
 def _aligned(vector: Any, name: str, X: Any) -> Any:

@@ -45,7 +45,7 @@ def _from_format_2(attributes: dict[str, Any]) -> dict[str, Any]:
     state |= {"format": 3, "loss": loss | {"name": name, "target_weights": 1.0}}
     if "model" in state:  # A callback's model has only its formula.
         state |= _regrouped(state) | {"noise_curves": []}
-        state |= {"one_length": None, "sample": None}
+        state |= {"one_length": None}
         del state["is_by_rows"]
         added["n_effective_"] = float(state["model"]["n_independent"])
     for part, keys in _TUPLES.items():
@@ -64,8 +64,8 @@ def _filled_in(state: dict[str, Any], n_columns: int) -> dict[str, Any]:
         "frame": {"gaps": np.zeros((n_columns, 0))},
         "gaps": {"is_trained": False, "constants": None},
         "summary": {"missing": np.zeros(n_columns)},
-        "memory": {"shift": 0.0},
-        "kept": {"missing": None},
+        "memory": {"errors": None, "shift": 0.0},
+        "sketch": {"errors": 0.0},
     }
     return {part: state[part] | new for part, new in added.items() if state.get(part)}
 

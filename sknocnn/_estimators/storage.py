@@ -72,10 +72,10 @@ _KEYS: dict[type, str] = {
     GapFiller: "is_trained constants",
     Model: "n_independent degrees_of_freedom noise_ratio importance hessian n_kernels",
     Curve: "target variable knots values",
-    Memory: "due searched_loss shift",
-    Block: "X y weight missing",
+    Memory: "due searched_loss errors shift",
+    Block: "X y weight",
     OneLength: "length is_total",
-    Sketch: "gram gradient",
+    Sketch: "gram gradient errors",
     Means: "features peaks patches missing",
 }
 # A key is also the name of its field, unless that has been renamed.
@@ -124,7 +124,6 @@ def dump(model: Model, memory: Memory) -> dict[str, Any]:
         "noise_curves": [_dumped(curve) for curve in model.noise_curves],
         "one_length": model.one_length and _dumped(model.one_length),
         "memory": _dumped(memory),
-        "sample": memory.sample and _dumped(memory.sample),
         "kept": memory.kept and _dumped(memory.kept),
         "sketch": memory.sketch and _dumped(memory.sketch),
     }
@@ -197,9 +196,8 @@ def load_model(state: dict[str, Any]) -> Model:
 
 def load_memory(state: dict[str, Any]) -> Memory:
     kept = state["kept"] and _loaded(Block, state["kept"])
-    sample = state["sample"] and _loaded(Block, state["sample"])
     sketch = state["sketch"] and _loaded(Sketch, state["sketch"])
-    return _loaded(Memory, state["memory"], kept=kept, sketch=sketch, sample=sample)
+    return _loaded(Memory, state["memory"], kept=kept, sketch=sketch)
 
 
 def load_summary(state: dict[str, Any]) -> Summary:

@@ -67,7 +67,9 @@ def noise_curves(
     if is_poisson := isinstance(loss, Poisson):
         exposures = (block.weights() / sample.counts)[:, None]
         squares *= np.where(loss.is_count, 1, exposures)
-    user_raw = loss.offset + loss.scale * raw
+    # Held out, a prediction that barely varies only mirrors the row's own y.
+    is_varying = raw.var(axis=0) > 1 / min(sample.n_clusters, sample.worth.n_effective)
+    user_raw = loss.offset + loss.scale * raw * is_varying
     values = variables(model.gaps.layout, block, user_raw, model.gaps.is_trained)
     weights = sample.judged_shares[:, None] * np.sqrt(counts)
     judge = partial(is_clear, sample=sample)

@@ -24,9 +24,10 @@ from .._fit.trial import EXACT
 from .._inference.fitted import Model
 from .._inference.wild import ignored
 from .._model.batch import Batch
-from .._model.losses import Quantile, RegressionLoss
+from .._model.losses import RegressionLoss
 from .._optim.penalty import IDENTIFIED, identification
-from .levels import level_shift, shifted, thinned
+from .._typing import Array
+from .levels import errors_of, level_shift, mixed, shifted
 from .replay import MOMENT_ROWS, labelled, replayed, with_moments
 from .sketch import Sketch, SketchedPast, sketched_past, take_sketch
 from .update import Arrival, past_from, quadratic_past, updated
@@ -49,8 +50,8 @@ class Memory:
     sketch: Sketch | None = None  # None while the model's own curvature will do.
     due: float = 0  # The count of rows at which to search again: of those kept, if any.
     searched_loss: float = 0.0  # In the user's units; the least since the last search.
-    sample: Block | None = None  # Of all rows so far, under the quantile loss.
-    shift: Any = 0.0  # What that sample has added to the intercept.
+    errors: Array | None = None  # Their distribution so far, under the quantile loss.
+    shift: Any = 0.0  # What that has added to the intercept.
 
 
 def begin(
@@ -75,8 +76,8 @@ def begin(
         sketch = take_sketch(model.network, new.source(model))
         gaps = with_moments(model.gaps, _spaced(new), 0.5)
         fit = replace(fit, model=replace(model, gaps=gaps))
-    memory = Memory(None, sketch, _OLD_GROWTH * n_rows, _loss(model))
-    return fit, _with_sample(memory, sample, model.survey.weight, settings, seed)
+    errors = errors_of(model, sample)
+    return fit, Memory(None, sketch, _OLD_GROWTH * n_rows, _loss(model), errors)
 
 
 def advance(
@@ -111,10 +112,8 @@ def advance(
     fit = updated(fit, None, new, settings, monitor)
     if _is_surprised(model, fit.model, memory.searched_loss):
         return begin(held, *context)
-    if isinstance(settings.loss, Quantile):
-        shift = level_shift(fit.model, new.rows.collected())
-        fit = replace(fit, model=shifted(fit.model, shift))
-    return fit, memory
+    shift = level_shift(fit.model, errors_of(fit.model, new.sample))
+    return replace(fit, model=shifted(fit.model, shift)), memory
 
 
 def _with_summary(
@@ -131,7 +130,9 @@ def _with_summary(
     rng = np.random.default_rng([seed, survey.n_rows])
     fit = replace(fit, model=_rescaled(past, new.sample, share))
 
-    found = None
+    found, errors = None, memory.errors
+    if errors is None and (errors := errors_of(past, new.sample)) is not None:
+        errors -= level_shift(past, errors) * past.loss.scale  # It held after `fit`.
     if sketch is None and _is_identified(past):
         found = updated(fit, quadratic_past(fit.model), new, settings, monitor)
     if found is None or not _is_calm(past, found.model, memory):
@@ -149,31 +150,18 @@ def _with_summary(
             memory = replace(memory, due=due, searched_loss=_loss(found.model))
         model, sketch = found.model, None
         if not (_is_identified(model) and _is_calm(past, model, memory)):
-            own = take_sketch(model.network, new.source(model))
-            sketch = sketched.carried(model.network, model.loss).mixed(own, share)
+            sketch, errors = sketched.carried(model.network, model.loss, errors)
+            sketch = sketch.mixed(take_sketch(model.network, new.source(model)), share)
 
     model = replace(found.model, gaps=with_moments(past.gaps, _spaced(new), share))
     model = _with_noise_curves(model, past, new.sample)
-    memory = _with_sample(memory, new.sample, new.survey.weight, settings, rng)
-    if memory.sample and 2 * memory.sample.weights().sum() > survey.weight:
-        memory = replace(memory, shift=level_shift(model, memory.sample))
-    model = shifted(model, memory.shift)
-    least = min(memory.searched_loss, _loss(model))
-    return replace(found, model=model), replace(
-        memory, sketch=sketch, searched_loss=least
+    if errors is not None and (late := errors_of(model, new.sample)) is not None:
+        errors = mixed(errors, late, share)
+    least, shift = min(memory.searched_loss, _loss(model)), level_shift(model, errors)
+    memory = replace(
+        memory, sketch=sketch, searched_loss=least, errors=errors, shift=shift
     )
-
-
-def _with_sample(
-    memory: Memory, new: Sample, weight: float, settings: Settings, seed: Any
-) -> Memory:
-    """`new` stands for rows of this total weight."""
-    if not isinstance(settings.loss, Quantile):
-        return memory
-    late = _flat(new.block)._replace(weight=weight * new.shares, groups=None)
-    blocks = [memory.sample, late] if memory.sample else [late]
-    rng = np.random.default_rng(seed)
-    return replace(memory, sample=thinned(blocks, 2 * _enough(settings), rng))
+    return replace(found, model=shifted(model, shift)), memory
 
 
 def _like_all_rows(
@@ -242,7 +230,12 @@ def _rescaled(model: Model, sample: Sample, share: float) -> Model:
 
 
 def _with_noise_curves(model: Model, past: Model, sample: Sample) -> Model:
-    """A long batch gives its own. Otherwise the past's stay."""
+    """A long batch gives its own, and otherwise the past's stay. There are none if the
+    rows seem to come in the order of y, which distorts their errors."""
+    middle = np.median(sample.block.y, axis=0)
+    is_beyond = np.any((middle < past.survey.y_low) | (middle > past.survey.y_high))
+    if is_beyond and len(sample) >= _ROWS_FOR_WIDTH:
+        return replace(model, noise_curves=())
     is_long = sample.worth.n_effective >= _ROWS_FOR_CURVES
     if not (is_long and has_spread(model.loss) and model.local.dispersion > EXACT):
         return replace(model, noise_curves=past.noise_curves)

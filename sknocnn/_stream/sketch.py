@@ -8,7 +8,7 @@ So the synthetic rows need only cover the patches, and no fit can tell them from
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,12 +17,13 @@ from .._inference.fitted import Model
 from .._linalg import jittered_cholesky, solve
 from .._model.batch import Batch
 from .._model.jacobian import Jacobian, factored_jacobian
-from .._model.losses import Fisher, Loss
+from .._model.losses import Fisher, Loss, Quantile
 from .._model.network import Network
 from .._optim.by_outputs import by_outputs, is_by_outputs
 from .._optim.curvature import Curvature, from_rows
 from .._optim.objective import Chunk, Quadratic, Source
 from .._typing import Array
+from .levels import stretched
 from .replay import expected, replayed
 
 _PROBES = 32
@@ -39,6 +40,7 @@ class Sketch(NamedTuple):
 
     gram: Array
     gradient: Array  # Of the user's loss, by each feature's weight in each output.
+    errors: Any = 0.0  # For quantiles: each feature times each error, in y's units.
 
     def mixed(self, other: "Sketch", share: float) -> "Sketch":
         return Sketch(*(a + share * (b - a) for a, b in zip(self, other, strict=True)))
@@ -63,12 +65,17 @@ def take_sketch(network: Network, source: Source) -> Sketch:
     return Sketch(*source.reduce(partial(_sums, network, source.loss), width))
 
 
-def _sums(network: Network, loss: Loss, chunk: Chunk) -> tuple[Array, Array]:
+def _sums(network: Network, loss: Loss, chunk: Chunk) -> tuple[Any, ...]:
     batch, y, shares = chunk
-    roots = np.sqrt(shares)[:, None]
+    roots, raw = np.sqrt(shares)[:, None], network.predict(batch)
     lines = features(network, batch) * roots
-    gradient = loss.gradient(network.predict(batch), y) * (loss.unit / loss.scale)
-    return lines.T @ lines, lines.T @ (roots * gradient)
+    gradient = loss.gradient(raw, y) * (loss.unit / loss.scale)
+    errors = (
+        lines.T @ (roots * (y - raw) * loss.scale)
+        if isinstance(loss, Quantile)
+        else 0.0
+    )
+    return lines.T @ lines, lines.T @ (roots * gradient), errors
 
 
 @dataclass(frozen=True)
@@ -108,8 +115,10 @@ class SketchedPast:
         value = max(value + rise + np.vdot(pull, along), 0.0)
         return with_loss(past, value)._replace(gradient=gradient, curvature=curvature)
 
-    def carried(self, network: Network, loss: Loss) -> Sketch:
-        """The sketch of the same rows for another network."""
+    def carried(
+        self, network: Network, loss: Loss, errors: Array | None = None
+    ) -> tuple[Sketch, Array | None]:
+        """The sketch of the same rows for another network, and their `errors` then."""
         batch = self.batch(network)
         lines, n_outputs = features(network, batch), network.n_outputs
         change, known = network.predict(batch) - self._raw(loss), None
@@ -122,7 +131,25 @@ class SketchedPast:
         change, lines = np.split(moved, [n_outputs], axis=1)
         cotangent = self._rise(loss, change)[1] * (loss.unit / loss.scale)
         gradient = weights[:, n_outputs:].T @ self.sketch.gradient
-        return Sketch(lines.T @ lines / len(lines), gradient + lines.T @ cotangent)
+        sketch = Sketch(lines.T @ lines / len(lines), gradient + lines.T @ cotangent)
+        if errors is None:
+            return sketch, None
+
+        mean, products, change = (
+            errors.mean(axis=0),
+            self.sketch.errors,
+            loss.scale * change,
+        )
+        if not np.ndim(products):  # Unless they are known, errors follow no feature.
+            products = np.outer(self.sketch.gram[-1], mean)
+        products = weights.T @ products
+        squares = np.mean(errors**2, axis=0) + np.mean(change**2, axis=0)
+        squares -= 2 * loss.scale * products.diagonal()
+        products = products[n_outputs:] - lines.T @ change / len(lines)
+        mean -= change.mean(axis=0)
+        return sketch._replace(errors=products), stretched(
+            errors, mean, squares - mean**2
+        )
 
     def _is_own(self, network: Network) -> bool:
         return network.frame is self.model.network.frame
@@ -218,7 +245,7 @@ def sketched_past(
             step = curvature.inverse(ridge).solve(ridge * network.parameters)
             gradient = -(dense @ step)[:, None] * loss.unit / loss.scale
             own = SketchedPast(model, X, lines[:, :size], Sketch(gram, gradient))
-            sketch = own.carried(network, loss)
+            sketch = own.carried(network, loss)[0]
     return SketchedPast(model, X, lines, sketch)
 
 
