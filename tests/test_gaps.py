@@ -275,3 +275,14 @@ def test_telling_gaps_for_every_kind_of_fit(target):
         model.fit(X[:1500], y[:1500])
     assert model.gap_coef_.shape == model.linear_coef_.shape
     assert pickle.loads(pickle.dumps(model)).score(X[6000:], y[6000:]) > least
+
+
+def test_complete_rows_keep_narrow_intervals_where_gaps_outweigh_the_noise():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((4000, 12))
+    y = signal(X) + 0.05 * rng.standard_normal(4000)
+    holed = np.where(rng.random(X.shape) < 0.1, np.nan, X)
+    model = regressor(1, 3).fit(holed[:2000], y[:2000])
+    assert np.median(model.predict(X, return_std=True)[1]) < 0.05 * 1.4
+    for rows in (X, holed):
+        assert coverage(model, rows[2000:], y[2000:]) > 0.93

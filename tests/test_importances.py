@@ -93,3 +93,11 @@ def test_contributions_are_measured_from_training_means(is_bags):
     assert_allclose(weight @ patches, 0, atol=1e-8)
     assert_allclose(weight @ parts.controls, 0, atol=1e-8)
     assert parts.baseline == pytest.approx(np.average(model.predict(X), weights=weight))
+
+
+def test_a_column_that_is_rarely_non_zero_has_its_importance():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.standard_normal(5000), rng.random((5000, 4)) < 0.002])
+    slopes = 1 / X.std(axis=0)
+    importances = regressor(0).fit(X, X @ slopes).feature_importances_
+    assert importances.min() > 0.04

@@ -48,7 +48,8 @@ def plan(settings: Settings, n_rows: int, n_columns: int, least: int = 0) -> Sch
     moments = max(min(max(ample, growing), affordable // 2), search)
     # With √n rows, one step to all n has the same error, in standard errors, for any n.
     sample = min(max(2 * ample, _SEARCHES * growing), affordable)
-    sample = max(sample, min(ample, _SEARCHES * affordable))
+    # Its pairs of neighbours, which show a series, number its rows² / n.
+    sample = max(sample, min(ample, _SEARCHES * affordable), _SEARCHES * growing // 2)
     if "columns" in settings.terms:  # A slope for each is judged on the sample too.
         sample = max(sample, _SEARCHES * n_columns)
     return Schedule(

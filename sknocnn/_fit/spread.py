@@ -22,6 +22,7 @@ from .trial import Trial
 # With so few the noise is itself in doubt, and is taken to be double.
 _FEW_ROWS, _FEW_CLUSTERS = 12, 2
 _ROWS_TO_LOOK, _ROWS_TO_FIT = 1000, 6000
+_ROUNDS = 10
 
 
 def has_spread(loss: Loss) -> bool:
@@ -33,11 +34,11 @@ def with_spread(model: Model, problem: Problem, chosen: Trial) -> Model:
     if not has_spread(model.loss):
         return model
     if not chosen.is_exact:
+        model = replace(model, noise_ratio=_noise_ratio(model, problem, chosen))
         curves = _curves(model, problem, chosen, _ROWS_TO_LOOK)
         if curves and problem.sample.first(_ROWS_TO_LOOK) is not problem.sample:
             curves = _curves(model, problem, chosen, _ROWS_TO_FIT)
-        ratio = _noise_ratio(model, problem, chosen)
-        model = replace(model, noise_ratio=ratio, noise_curves=curves)
+        model = replace(model, noise_curves=curves)
     if not isinstance(loss := model.loss, Poisson):
         return model
     sample = problem.unfilled.sample.first(_ROWS_TO_LOOK)
@@ -83,8 +84,8 @@ def _curves(
     sample = problem.sample.first(size)
     held_out = chosen.held_out if len(sample) <= len(chosen.data.sample) else None
     added = _from_gaps(model, problem, len(sample)) * model.loss.target_weights
-    own = np.maximum(model.noise - np.mean(added, axis=0), model.noise / 4)
-    return noise_curves(model, sample, held_out, added / own)
+    noise = model.noise * model.noise_ratio + 1e-300
+    return noise_curves(model, sample, held_out, added / noise)
 
 
 def _noise_ratio(model: Model, problem: Problem, chosen: Trial) -> Any:
@@ -96,16 +97,38 @@ def _noise_ratio(model: Model, problem: Problem, chosen: Trial) -> Any:
         return 1.0
     y = chosen.data.rows.y
     noise = held_out_noise(loss, chosen.held_out, y, sample.judged_shares)
-    # The parameters still bear the gaps' error, by their share of the rows.
-    used = model.degrees_of_freedom / (model.n_effective * loss.n_targets)
-    from_gaps = _from_gaps(model, problem, _ROWS_TO_LOOK // 3).mean(axis=0)
-    noise = np.maximum(noise - max(1 - used, 0) * from_gaps, noise / 4)
+    if problem.survey.has_gaps:
+        noise *= _share_of_noise(model, problem, chosen)
     noise *= 1 + _FEW_ROWS / chosen.n_effective
     if sample.clusters is not None:
         noise *= 1 + _FEW_CLUSTERS / sample.n_clusters
     trained = chosen.local.noise(chosen.degrees_of_freedom, chosen.n_effective)
     noise *= loss.target_weights
     return noise / ((model.noise if sample.is_whole else trained) + 1e-300)
+
+
+def _share_of_noise(model: Model, problem: Problem, chosen: Trial) -> Array:
+    """Of the squared errors, what open gaps do not explain, plus its standard error.
+
+    Each row counts by its precision, so that the most complete ones decide.
+    """
+    loss, sample = chosen.data.loss, chosen.data.sample.first(_ROWS_TO_LOOK)
+    assert isinstance(loss, RegressionLoss)
+    raw, y = chosen.held_out.raw[: len(sample)], chosen.data.rows.y[: len(sample)]
+    squares, counts = loss.pearson(raw, y)
+    shares = sample.judged_shares[:, None] * counts
+    total = sample.judged_shares @ squares / shares.sum(axis=0) + 1e-300
+    # The parameters still bear the gaps' error, by their share of the rows.
+    used = model.degrees_of_freedom / (model.n_effective * loss.n_targets)
+    added = max(1 - used, 0) * counts * _from_gaps(model, problem, len(sample)) / total
+    excess, share = squares / (counts * total + 1e-300) - added, np.ones(len(total))
+    for _ in range(_ROUNDS * added.any()):
+        weights = shares / (share + added) ** 2
+        weights /= weights.sum(axis=0)
+        share = np.clip(np.sum(weights * excess, axis=0), share / 2, 1)
+        doubt = np.linalg.norm(weights * (excess - share), axis=0)
+        share = np.minimum(share + doubt, 1)
+    return share
 
 
 def _from_gaps(model: Model, problem: Problem, n_rows: int) -> Array:

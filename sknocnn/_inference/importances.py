@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._data.gaps import by_row
 from .._data.layout import Layout
-from .._data.rows import Block, unlabelled
+from .._data.rows import Block, join, unlabelled
 from .._data.sample import Sample
 from .._model.formula import Formula
 from .._model.losses import Loss
@@ -38,8 +39,23 @@ def summarise_rows(model: Model, sample: Sample | None) -> Summary:
 
     least, most, work = _FOR_IMPORTANCES
     few = first(least, most, work / formula.layout.patch_size)
+    few = _with_rare_rows(formula.layout, few, block)
     means = measure_means(formula, first(*_FOR_MEANS))
     return Summary(means, _importances(formula, model.loss, few))
+
+
+def _with_rare_rows(layout: Layout, few: Block, block: Block) -> Block:
+    """For each column that the `few` rows hold constant, add a row in which it moves,
+    with the weight of all such rows."""
+    seen = layout.cells(few.X).values
+    if not len(still := np.flatnonzero((seen == seen[0]).all(axis=0))):
+        return few
+    cells, lines = layout.cells(block.X)
+    moves = by_row(cells[:, still] != seen[0, still], lines) > 0
+    shares = block.weights() @ moves / block.weights().sum()
+    rows, firsts = np.unique(moves.argmax(axis=0)[shares > 0], return_index=True)
+    kept = np.argsort(-(shares := shares[shares > 0][firsts]))[: len(few.y)]
+    return join(few, block.take(rows[kept])._replace(weight=shares[kept]))
 
 
 def _importances(formula: Formula, loss: Loss, block: Block) -> Array:
