@@ -31,7 +31,9 @@ sphinx_gallery_conf = {
             for name in (
                 "hourly_weather",
                 "counts_with_lags",
+                "forecast",
                 "sliding_peak",
+                "dna_motif",
                 "bags",
                 "spectra",
                 "image_tiles",

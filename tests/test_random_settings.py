@@ -114,7 +114,7 @@ def check_predictions(model, X, y, weight, is_complete):
 
 # The full run is SKNOCNN_DRAWS=3000 pytest tests/test_random_settings.py -k any_input
 N_DRAWS = int(os.environ.get("SKNOCNN_DRAWS", "60"))
-CAUSES = "X|y|weight|groups|architecture|n_kernels|pooling|linear|quantile|partial_fit"
+CAUSES = "X|y|weight|groups|architecture|n_kernels|kernel_size|pooling|linear|quantile|partial_fit"
 
 
 def random_call(rng, pick):
@@ -134,6 +134,8 @@ def random_call(rng, pick):
         options["quantile"] = pick(0.02, 0.5, 0.9, [0.1, 0.5, 0.9])
     weight = pick(None, None, rng.lognormal(0, 2, n), rng.integers(0, 4, n))
     groups = pick(None, None, None, rng.integers(pick(1, 2, 5), size=n))
+    if rng.random() < 0.15:
+        options |= {"kernel_size": "auto", "stride": pick(None, None, 2)}
     return estimator(target, **options), (X[:n], y, weight, groups), X[n:]
 
 

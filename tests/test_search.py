@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from calibration import under_a_link
 from helpers import demand, forward, planted, regressor, teacher
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, special
@@ -264,3 +265,9 @@ def test_hubers_corner_follows_the_errors_and_not_the_outliers():
     y = np.where(rng.random(2000) < 0.03, 9999, y + 0.05 * rng.standard_normal(2000))
     loss = regressor(3, 6, loss="huber").fit(X, y)._state["loss"]
     assert loss["width"] * loss["scale"] == pytest.approx(1.345 * 0.05, rel=0.35)
+
+
+@pytest.mark.parametrize("seed", [5, 8, 9])
+def test_a_teacher_that_only_the_whole_sample_shows_ends_at_maximum_likelihood(seed):
+    is_near_best, *_ = under_a_link("logistic", True, seed)
+    assert is_near_best

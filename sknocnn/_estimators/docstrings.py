@@ -4,9 +4,10 @@ PARAMETERS = """\
     n_kernels : int or "auto", default=12
         The number of kernels. It may exceed the patch size. "auto" takes the fewest
         that the data support, up to 32. 0 gives the linear model alone.
-    kernel_size : int, (int, int) or None, default=None
+    kernel_size : int, (int, int), "auto" or None, default=None
         The columns in a patch of a table, the steps in a patch of a sequence or bag, or
         the height and width of a tile. None is a whole row or image, or one step.
+        "auto" chooses it by held-out loss, and the stride too unless that is given.
     activation : str or Activation, default="tanh"
         "tanh", "relu", "leaky_relu" (slope 0.01), "squared_relu", "sigmoid", "erf",
         "softplus", "quadratic", or your own :class:`Activation`.
@@ -17,13 +18,13 @@ PARAMETERS = """\
         "auto" takes the simplest that held-out loss supports, or no kernels at all.
     linear : bool or "auto", default="auto"
         Whether to add a term that is linear in the row. "auto" keeps it if held-out
-        loss supports it.
+        loss supports it. False also rules out `gap_coef_`.
     pooling : {"auto", "sum", "mean", "max"} or tuple of them, default="auto"
         How each kernel is pooled over a row's patches. Where all rows are equally long,
         a mean is a sum. "auto" keeps those that held-out loss supports.
     stride : int, (int, int) or None, default=None
         The step between patches, in the units of `kernel_size`. None is `kernel_size`,
-        so that patches do not overlap.
+        so that patches do not overlap. If they do, the last one ends at the last step.
     alpha : float or "auto", default="auto"
         The ridge strength, beside the weighted sum of the deviances, for whitened
         patches and standardised columns and target. 0 is the paper's loss. "auto"
@@ -85,6 +86,9 @@ ATTRIBUTES = """\
         The weight of each kernel's largest value over a row's patches.
     linear_coef_ : ndarray of shape (n_features,)
         The slope of each column, controls included; for bags, of each channel's mean.
+    gap_coef_ : ndarray of shape (n_features,)
+        What a missing value in each column adds to the raw prediction; zero unless
+        held-out loss supports it.
     intercept_ : float
         The constant term.
     mean_weights_ : ndarray of shape (n_kernels,)
@@ -112,6 +116,8 @@ ATTRIBUTES = """\
         Whether the linear term reads more than the controls.
     pooling_ : tuple of str
         The poolings in use.
+    kernel_size_, stride_ : int or (int, int)
+        The window in use.
     n_kernels_ : int
         The number of kernels.
     alpha_ : float

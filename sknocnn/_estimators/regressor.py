@@ -37,6 +37,7 @@ class NonOverlappingCNNRegressor(RegressorMixin, BaseCNN):
         + sum(output_weights_[i, j] * activation(z[i, j]) for each i and j)
         + sum(max_weights_[j] * max(activation(z[:, j])) for each j)
         + linear_coef_ @ row
+        + gap_coef_ @ isnan(row)
 
     `predict` is that, or its exponential for the Poisson and gamma losses. `fit` finds
     the kernels by the tensor method of Zhong, Song and Dhillon (2017), refines them by

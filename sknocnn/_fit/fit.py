@@ -35,11 +35,9 @@ def fit_rows(
     else:
         fit = (_best_reading if drawn.has_wild_cells else _fit)(drawn, earlier)
     if monitor.is_watching:
-        worth = f"The rows are worth {fit.model.n_effective:,.0f} independent ones."
-        for line in (
-            worth,
-            *(as_lines(fit.search_results) if fit.search_results else ()),
-        ):
+        count, results = fit.model.n_effective, fit.search_results
+        monitor.note(f"The rows are worth {count:,.0f} independent ones.")
+        for line in as_lines(results) if results else ():
             monitor.note(line)
     return fit
 
@@ -51,9 +49,8 @@ def _with_best_window(drawn: Drawn) -> Fit:
         fit = (_best_reading if again.has_wild_cells else _fit)(again, None)
     else:
         fit = concluded(*finished(choice.search))
-    return replace(
-        fit, search_results=merged([fit.search_results or {}, *choice.others])
-    )
+    results = merged([fit.search_results or {}, *choice.others])
+    return replace(fit, search_results=results)
 
 
 def _best_reading(drawn: Drawn, earlier: Model | None) -> Fit:

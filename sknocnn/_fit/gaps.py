@@ -51,9 +51,8 @@ def without_bias(search: Search) -> Search:
     if not is_determined(pilot := search.chosen):
         return search
     problem = _filled_by(_Unbiased(_predictor(problem, pilot)), problem)
-    return from_starts(
-        problem, replace(search.starts, problem=problem), [pilot.network]
-    )
+    starts = replace(search.starts, problem=problem)
+    return from_starts(problem, starts, [pilot.network])
 
 
 def with_gap_term(search: Search, settle: Callable[[Problem], Search]) -> Search:
@@ -72,7 +71,7 @@ def with_gap_term(search: Search, settle: Callable[[Problem], Search]) -> Search
         return search
     reading = rivals[best]
     found = settle(replace(reading, frame=reading.frame_of(reading.sample)))
-    gains = losses - found.on_sample.held_out.losses
+    gains = losses - found.losses_under(problem.loss)
     return found if is_clear(gains, problem.sample) else search
 
 
@@ -110,13 +109,11 @@ def _rivals(problem: Problem, chosen: Trial) -> Iterator[Trial]:
     if chosen.network.n_kernels:
         network = chosen.network.with_terms([*chosen.network.weights, "gaps"])
         penalty = None if chosen.network.is_plain else chosen.penalty
-        yield descend(
-            problem, data, network, penalty, BRIEF_STEPS // 2, chosen.start, True
-        )
+        n_steps = BRIEF_STEPS // 2
+        yield descend(problem, data, network, penalty, n_steps, is_rough=True)
 
 
 def _filled_by(step: Callable[[Block], Block], problem: Problem) -> Problem:
-    rows, sample = problem.unfilled.through(step)
-    return replace(
-        problem, rows=rows, sample=replace(problem.sample, block=sample.block)
-    )
+    rows, filled = problem.unfilled.through(step)
+    sample = replace(problem.sample, block=filled.block)
+    return replace(problem, rows=rows, sample=sample)

@@ -36,7 +36,7 @@ def from_starts(problem: Problem, starts: Starts, given: Sequence[Network]) -> S
         if not (trial.noise < CLOSE or is_determined(trial)):
             search = search.including(trial)
             continue
-        search = _tested(search, trial)
+        search = tested(search, trial)
         # Tests can miss a weak kernel. Unless the start agrees, a restart must.
         is_confirmed = trial.noise > NOISELESS and agree(start, trial.network)
         if search.is_teacher:
@@ -63,7 +63,7 @@ def with_restarts(
             best = continued(problem, best)
         if best.noise > enough:
             best = _restarted_on_few(problem, best, linear_loss)
-        search = _tested(search, best)
+        search = tested(search, best)
     return search
 
 
@@ -131,7 +131,7 @@ def is_determined(trial: Trial) -> bool:
     return is_fixed and not trial.is_imitation
 
 
-def _tested(search: Search, trial: Trial) -> Search:
+def tested(search: Search, trial: Trial) -> Search:
     """With a trial and its simplifications, of which the best may be the teacher."""
     best, trials = simplified(search.problem, trial)
     search, problem = search.including(*trials), search.problem

@@ -7,17 +7,19 @@ import numpy as np
 from scipy import fft
 
 from .._data.layout import Layout
+from .._data.rows import ArrayRows, unlabelled
 from .._data.survey import varies
-from .._inference.ridge_path import best_ridge
+from .._inference.ridge_path import Ridge, best_ridge
 from .._model.frame import position_shapes
 from .._typing import Array
 from .held import Held
 from .problem import Problem
 from .settings import Settings
 
-_KERNELS = 64, 512  # Between these, rows times kernels come to `_FEATURES`.
-_FEATURES = 20_000
+_KERNELS = 64, 512  # The fewest and the most.
+_FEATURES = 20_000  # Between those, the rows times the kernels.
 _N_COSINES = 3
+_PATCHES, _LEAST_ROWS = 1000, 50  # To scale the kernels by.
 _ALPHAS = np.logspace(-3, 5, 9)
 _GAINS = 0.2, 1.5
 _MOST_VALUES = 10_000_000  # Of patches, or of activations, for a window that overlaps.
@@ -36,14 +38,14 @@ def screened(problem: Problem) -> list[Screened]:
     target, found = data.target, []
     fixed = data.rows.stack(lambda b: np.column_stack([b.controls, np.ones(len(b))]))
     count = int(np.clip(_FEATURES // len(X), *_KERNELS))
+
+    def ridge_on(features: Array) -> Ridge:
+        rest = fixed, target.values, target.shares, data.sample
+        return best_ridge(features, *rest, _ALPHAS)
+
     for settings in _suitable(problem.settings.windows, X):
-        layout = settings.layout
-        ridges = (
-            best_ridge(
-                features, fixed, target.values, target.shares, data.sample, _ALPHAS
-            )
-            for features in _feature_sets(layout, X, count, problem.generator("screen"))
-        )
+        pooled = _pooled(settings.layout, X, count, problem.generator("screen"))
+        ridges = map(ridge_on, _feature_sets(settings.layout, pooled))
         best = min(ridges, key=lambda ridge: _error(ridge.errors, data))
         losses = data.loss.deviance(target.values - best.errors, data.rows.y)
         found.append(Screened(settings, count, _error(best.errors, data), losses))
@@ -68,33 +70,42 @@ def _suitable(windows: tuple[Settings, ...], X: Array) -> list[Settings]:
     return [windows[0], *filter(suits, windows[1:])]
 
 
-def _feature_sets(
-    layout: Layout, X: Array, count: int, rng: np.random.Generator
-) -> Iterator[Array]:
-    """The kernels' sums; those with their peaks; and those with slow changes."""
-    patches, groups = layout.extract(X)
-    some = patches[:: len(patches) // 1000 + 1]
-    centre, spreads = some.mean(axis=0), some.std(axis=0)
+def _pooled(layout: Layout, X: Array, count: int, rng: np.random.Generator) -> Array:
+    """Each random kernel's sum, mean, peak and slow trends: (n_rows, kinds, count)."""
+    first = X[: max(_PATCHES * len(X) // layout.n_patches_in(X), _LEAST_ROWS)]
+    some = layout.extract(first).values
+    some = some[:: len(some) // _PATCHES + 1]
+    centre, is_varying = some.mean(axis=0), varies(some.min(axis=0), some.max(axis=0))
     kernels = _random_kernels(layout, count, rng)
-    kernels /= np.where(varies(some.min(axis=0), some.max(axis=0)), spreads, np.inf)
+    kernels /= np.where(is_varying, some.std(axis=0), np.inf)
     kernels /= ((some - centre) @ kernels.T).std(axis=0)[:, None] + 1e-300
     kernels *= np.geomspace(*_GAINS, num=count)[:, None]
     biases = rng.standard_normal(count) - kernels @ centre
-    z = kernels @ patches.T
-    z += biases[:, None]
-    hidden = np.tanh(z, dtype=np.float32)
-    sums = _standardised(groups.sum(hidden).T)
-    if layout.is_ragged:
-        sums = np.hstack([sums, _standardised(groups.mean(hidden).T)])
+    cosines = position_shapes(layout.grid)["trend"][:, :_N_COSINES].astype(np.float32)
+
+    def pool(X: Array) -> Array:
+        patches, groups = layout.extract(X)
+        z = kernels @ patches.T
+        z += biases[:, None]
+        hidden = np.tanh(z, dtype=np.float32)
+        poolings = groups.sum(hidden), groups.mean(hidden), groups.max(hidden)
+        trends = groups.by_position(hidden) @ cosines
+        return np.dstack([*poolings, trends]).transpose(1, 2, 0)
+
+    width = layout.n_patches * max(count, layout.patch_size)
+    shape = 3 + cosines.shape[1], count
+    return ArrayRows(unlabelled(X)).concatenate(pool, shape, width)
+
+
+def _feature_sets(layout: Layout, pooled: Array) -> Iterator[Array]:
+    """The sums; those with the peaks; and those with the trends."""
+    sums, means, peaks, *trends = map(_standardised, pooled.swapaxes(0, 1))
+    sums = np.hstack([sums, means]) if layout.is_ragged else sums
     yield sums
     if "max" in layout.poolings:
-        yield np.hstack([sums, _standardised(groups.max(hidden).T)])
-    if layout.n_patches > 1:
-        cosines = position_shapes(layout.grid)["trend"][:, :_N_COSINES]
-        trends = groups.by_position(hidden) @ cosines.astype(np.float32)
-        yield np.hstack(
-            [sums, _standardised(trends.swapaxes(0, 1).reshape(len(X), -1))]
-        )
+        yield np.hstack([sums, peaks])
+    if trends:
+        yield np.hstack([sums, *trends])
 
 
 def _random_kernels(layout: Layout, count: int, rng: np.random.Generator) -> Array:

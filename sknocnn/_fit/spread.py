@@ -10,10 +10,10 @@ from .._data.rows import ArrayRows
 from .._data.sample import Sample
 from .._inference.fitted import Model
 from .._inference.held_out import HeldOut, held_out_noise
-from .._inference.noise import Curve, fit_curves, variables
+from .._inference.noise import Curve, factors, fit_curves, variables
 from .._inference.prediction import Predictor, Uncertainty
 from .._model.batch import Batch
-from .._model.losses import Loss, Poisson, Quantile, RegressionLoss
+from .._model.losses import Huber, Loss, Poisson, Quantile, RegressionLoss
 from .._typing import Array
 from .judge import is_clear
 from .problem import Problem
@@ -63,19 +63,30 @@ def noise_curves(
     else:
         raw, variances = held_out.raw[: len(sample)], held_out.variances[: len(sample)]
     y = loss.standardise(block.y)
-    squares, counts = loss.pearson(raw, y)
-    squares /= (counts + 1e-300) * (1 + loss.fisher(raw, y).weights * variances + added)
+    sizes = 1 + loss.fisher(raw, y).weights * variances + added
     if is_poisson := isinstance(loss, Poisson):
         exposures = (block.weights() / sample.counts)[:, None]
-        squares *= np.where(loss.is_count, 1, exposures)
+        sizes = sizes / np.where(loss.is_count, 1, exposures)
     # Held out, a prediction that barely varies only mirrors the row's own y.
     is_varying = raw.var(axis=0) > 1 / min(sample.n_clusters, sample.worth.n_effective)
     user_raw = loss.offset + loss.scale * raw * is_varying
     values = variables(model.gaps.layout, block, user_raw, model.gaps.is_trained)
-    weights = sample.judged_shares[:, None] * np.sqrt(counts)
-    judge = partial(is_clear, sample=sample)
+
+    def weighed(loss: RegressionLoss) -> tuple[Array, Array]:
+        squares, counts = loss.pearson(raw, y)
+        weights = sample.judged_shares[:, None] * np.sqrt(counts)
+        return squares / (sizes * counts + 1e-300), weights
+
+    squares, weights = weighed(loss)
+    usual = np.sum(weights * squares, axis=0) / weights.sum(axis=0)
     # The mean size of a small count's error tells of its mean, and not of its noise.
-    return fit_curves(values, squares, weights, 1 + is_poisson, sample, judge)
+    power, judge = 1 + is_poisson, partial(is_clear, sample=sample)
+    curves = fit_curves(values, usual, squares, weights, power, sample, judge)
+    if curves and isinstance(loss, Huber):  # What is an outlier follows the noise too.
+        width = loss.width * np.sqrt(factors(curves, values, loss.n_targets))
+        squares, weights = weighed(replace(loss, width=width))
+        curves = fit_curves(values, usual, squares, weights, power, sample, judge)
+    return curves
 
 
 def _curves(

@@ -17,7 +17,7 @@ from .gaps import with_gap_term, without_bias
 from .kernel_count import with_best_count, without_spare_kernels
 from .predict import heat
 from .problem import Problem
-from .recover import from_starts, with_restarts
+from .recover import from_starts, tested, with_restarts
 from .rescaling import is_far, rescaled
 from .search import Search
 from .starts import Starts, given_starts
@@ -105,6 +105,8 @@ def _completed(search: Search) -> Search:
         search = heat(search, linear)
         if search.chosen.network.weights.keys() not in known:
             search = with_restarts(search, [search.chosen], linear_loss, NEGLIGIBLE)
+        elif search.chosen.network.n_kernels and search.chosen.is_firm:
+            search = tested(search, search.chosen)  # It took more rows to show.
     if count is None:
         return with_best_count(search, linear_loss)
     return replace(search, winner=without_spare_kernels(problem, search.chosen))

@@ -1,10 +1,10 @@
 """Choosing the window: a screen of all, first descents on some, and searches on few."""
 
 from dataclasses import replace
+from math import inf
 from typing import Any, NamedTuple
 
 from .._data.dependence import find_suspects
-from .._typing import Array
 from .descents import BRIEF_STEPS
 from .effective_rows import counted_by_pilot
 from .judge import is_clear
@@ -40,14 +40,14 @@ def best_window(drawn: Drawn) -> Choice:
         return Choice(finalists[0], None, others)
 
     best = searched(_problem(drawn, finalists[0], _SEARCH_ROWS))
-    sample = best.problem.sample
+    sample, loss = best.problem.sample, best.problem.loss
     is_reusable = sample.is_whole and drawn.settings.fixed_step is None
     choice = Choice(finalists[0], best if is_reusable else None, others)
     searches = [best]
     for settings in [] if best.is_teacher else finalists[1:]:
         brief = replace(settings, max_iter=min(settings.max_iter, BRIEF_STEPS))
         searches.append(rival := searched(_problem(drawn, brief, _SEARCH_ROWS)))
-        gains = (_losses(best) - _losses(rival)) / problem.loss.unit
+        gains = best.losses_under(loss) - rival.losses_under(loss)
         is_lower = sample.judged_shares @ gains > 0
         if is_lower if choice.settings.layout.overlaps else is_clear(gains, sample):
             best, choice = rival, Choice(settings, None, others)
@@ -60,34 +60,40 @@ def best_window(drawn: Drawn) -> Choice:
 def _finalists(
     drawn: Drawn, ranked: list[Screened], problem: Problem
 ) -> list[Settings]:
-    """The simplest first. Random kernels miss a few sharp ones, which descent finds."""
-    best, apart = (
-        ranked[0],
-        [each for each in ranked if not each.settings.layout.overlaps],
-    )
+    """The simplest first."""
+    best, sample = ranked[0], problem.sample
+    apart = [each for each in ranked if not each.settings.layout.overlaps]
     whole = [each for each in apart[_N_PROBED:] if _is_whole_row(each.settings)]
-    probed = [each.settings for each in (*apart[:_N_PROBED], *whole)]
-    losses = {}
-    for index, settings in enumerate(probed := sorted(probed, key=_complexity)):
+    probe, loss = _probed(drawn, [each.settings for each in apart[:_N_PROBED] + whole])
+    if loss == 0:
+        return [probe]
+    # On few rows the screen is unsure, and searches are cheap.
+    count = _N_PROBED if len(sample) < _FEW_ROWS else 1
+    found = [each.settings for each in ranked[:count]]
+    if apart and not is_clear(apart[0].losses - best.losses, sample):
+        found.append(apart[0].settings)
+    if loss < sample.judged_shares @ best.losses * problem.loss.unit:
+        found.append(probe)
+    return sorted({each.layout: each for each in found}.values(), key=_complexity)
+
+
+def _probed(drawn: Drawn, windows: list[Settings]) -> tuple[Settings, float]:
+    """The best after first descents, and its held-out loss: 0 for an exact teacher.
+
+    Random kernels miss a few sharp ones, which descent finds.
+    """
+    best, least = drawn.settings, inf
+    for settings in sorted(windows, key=_complexity):
         if settings.n_kernels == 0 or settings.layout.patch_size > _LONGEST_PROBED:
             continue
         count = min(settings.n_kernels or _PROBE_KERNELS, _PROBE_KERNELS)
-        search = begun(
-            _problem(drawn, replace(settings, n_kernels=count), _SEARCH_ROWS)
-        )
+        problem = _problem(drawn, replace(settings, n_kernels=count), _SEARCH_ROWS)
+        search = begun(problem)
         if search.is_teacher and search.chosen.is_exact:
-            return [settings]
-        losses[index] = search.chosen.held_out_loss * search.problem.loss.unit
-    # On few rows the screen is unsure, and searches are cheap.
-    found = [
-        each.settings for each in ranked[: 3 if len(problem.sample) < _FEW_ROWS else 1]
-    ]
-    if apart and not is_clear(apart[0].losses - best.losses, problem.sample):
-        found.append(apart[0].settings)
-    screen_loss = problem.sample.judged_shares @ best.losses * problem.loss.unit
-    if losses and min(losses.values()) < screen_loss:
-        found.append(probed[min(losses, key=losses.__getitem__)])
-    return sorted({each.layout: each for each in found}.values(), key=_complexity)
+            return settings, 0.0
+        if (loss := search.chosen.held_out_loss * problem.loss.unit) < least:
+            best, least = settings, loss
+    return best, least
 
 
 def _complexity(settings: Settings) -> tuple[bool, int]:
@@ -103,8 +109,3 @@ def _problem(drawn: Drawn, settings: Settings, n_rows: int) -> Problem:
     schedule = plan(settings, drawn.survey.n_rows, len(drawn.survey.low))
     sample = drawn.sample.first(n_rows)
     return prepare(replace(drawn, settings=settings, sample=sample, schedule=schedule))
-
-
-def _losses(search: Search) -> Array:
-    """Each held-out row's, in the user's units."""
-    return search.on_sample.held_out.losses * search.problem.loss.unit

@@ -19,7 +19,7 @@ from .._typing import Array
 _MOST_CURVES = 5
 _CHANCE = 20  # Under even noise, one fit in so many tries a curve.
 _OUTLYING = 3  # In standard deviations of a variable.
-_STIFFNESS = 2  # In rows, against a step of 1 from knot to knot.
+_STIFFNESS = 0.1  # In rows, against a rise of 1 over the length of a curve.
 _N_STEPS = 8
 
 
@@ -30,6 +30,12 @@ class Curve(NamedTuple):
     variable: int
     knots: Array
     values: Array
+
+
+class _Fitted(NamedTuple):
+    heights: Array  # At the knots of all curves.
+    logs: Array  # Of each row's size.
+    losses: Array  # Of each row, held out.
 
 
 def variables(
@@ -59,13 +65,14 @@ def factors(curves: Sequence[Curve], values: Array, n_targets: int) -> Array:
 
 def fit_curves(
     values: Array,
+    usual: Array,
     squares: Array,
     weights: Array,
     power: int,
     sample: Sample,
     is_clear: Callable[[Array], bool],
 ) -> tuple[Curve, ...]:
-    """From the `variables` and the squared errors, whose level they leave as it is.
+    """From the `variables` and the squared errors, as factors on each `usual` square.
 
     The sizes are the errors to a `power`: at 1, outliers sway them less.
     """
@@ -84,7 +91,7 @@ def fit_curves(
         ]
         if curves:
             each = factors(curves, values, squares.shape[1])[:, target]
-            level = np.log(weight @ (own / each) / (weight @ own))
+            level = np.log(weight @ (own / each) / (weight.sum() * usual[target]))
             found += [curves[0]._replace(values=curves[0].values + level), *curves[1:]]
     return tuple(found)
 
@@ -120,34 +127,40 @@ def _selected(
         scores[list(chosen)] = 0
         if not scores[best := int(scores.argmax())] > 2 * np.log(_CHANCE * len(scores)):
             break
-        tried = chosen | {best: _knots(values[:, best], weight.sum())}
-        fitted, *rest = _fitted(values, tried, sizes, weight, sample)
-        if not is_clear(losses - rest[1]):
+        options = [chosen | {best: k} for k in _knots(values[:, best], weight.sum())]
+        fits = [
+            (_fitted(values, each, sizes, weight, sample), each) for each in options
+        ]
+        fit, tried = min(fits, key=lambda pair: weight @ pair[0].losses)
+        if not is_clear(losses - fit.losses):
             break
-        chosen, (logs, losses) = tried, rest
+        chosen, (fitted, logs, losses) = tried, fit
         heights = np.split(fitted, np.cumsum([len(k) for k in chosen.values()])[:-1])
     return zip(chosen, chosen.values(), heights, strict=True)
 
 
-def _knots(values: Array, n_rows: float) -> Array:
-    """Both ends, and between them the quantiles of evenly spaced normal scores."""
-    reach = np.log10(n_rows) / 2
-    scores = np.linspace(-reach, reach, 1 + 2 * min(round(n_rows ** (1 / 3) / 2.2), 8))
-    return np.unique(np.quantile(values, np.r_[0, special.ndtr(scores), 1]))
+def _knots(values: Array, n_rows: float) -> Iterator[Array]:
+    """For a line, and for two curves: at quantiles of evenly spaced normal scores."""
+    reach, most = np.log10(n_rows) / 1.8, min(round(n_rows ** (1 / 3) / 2.2), 8)
+    for count in (0, 1 + 2 * (most // 3), 1 + 2 * most):
+        levels = special.ndtr(reach * (2 * np.arange(count) + 1 - count) / (count or 1))
+        yield np.unique(np.quantile(values, np.r_[0, levels, 1]))
 
 
 def _fitted(
     values: Array, knots: dict[int, Array], sizes: Array, weight: Array, sample: Sample
-) -> tuple[Array, Array, Array]:
-    """By Fisher scoring: the heights at all knots, and each row's logarithm and its
-    held-out loss."""
+) -> _Fitted:
+    """By Fisher scoring."""
     units = [np.eye(len(own)) for own in knots.values()]
     hats = [
         np.interp(values[:, variable], own, unit)
         for (variable, own), each in zip(knots.items(), units, strict=True)
         for unit in each
     ]
-    design, steps = np.array(hats), linalg.block_diag(*(np.diff(u) for u in units))
+    design, steps = (
+        np.array(hats),
+        linalg.block_diag(*(np.diff(u) * np.sqrt(len(u) - 1) for u in units)),
+    )
     penalty = _STIFFNESS * steps @ steps.T + 1e-6 * np.eye(len(design))
     inverse = np.linalg.inv(design * weight @ design.T + penalty)
     heights = np.zeros(len(design))
@@ -158,4 +171,4 @@ def _fitted(
     if sample.clusters is not None:
         pulls = np.array([sample.cluster_sums(p)[sample.clusters] for p in pulls])
     held_out = logs - np.einsum("pn,pn->n", inverse @ design, pulls)
-    return heights, logs, sizes * np.exp(-held_out) + held_out
+    return _Fitted(heights, logs, sizes * np.exp(-held_out) + held_out)
