@@ -114,7 +114,7 @@ def check_predictions(model, X, y, weight, is_complete):
 
 # The full run is SKNOCNN_DRAWS=3000 pytest tests/test_random_settings.py -k any_input
 N_DRAWS = int(os.environ.get("SKNOCNN_DRAWS", "60"))
-CAUSES = "X|y|weight|groups|architecture|n_kernels|kernel_size|pooling|linear|quantile|partial_fit"
+CAUSES = "|".join(["X", "y", "groups", "partial_fit", *estimator("huber").get_params()])
 
 
 def random_call(rng, pick):

@@ -50,7 +50,7 @@ left.fill_between(days, low[:7].ravel(), high[:7].ravel(), alpha=0.25, label="90
 left.plot(days, forecast[:7].ravel(), label="forecast")
 left.plot(days, y[n_train:][:7].ravel(), "k.", ms=3, label="observed")
 left.set(xlabel="day", ylabel="demand, GW")
-left.legend(ncols=3, loc="lower left")
+left.legend(loc="upper left")
 for name, predicted in {"sknocnn": forecast, "ridge": linear}.items():
     right.plot(np.sqrt(np.mean((predicted - y[n_train:]) ** 2, axis=0)), label=name)
 right.set(xlabel="hour", ylabel="RMS error, GW", ylim=0)

@@ -53,8 +53,9 @@ axes[1, 1].set_yticks([])
 # %%
 # Which wavelengths matter
 # ------------------------
-# The slopes are largest between 910 and 960 nm, around the band of fat. Their signs
-# alternate because the model reads the curvature there, and not the level.
+# The slopes are largest near 930 nm, where fat absorbs. Their signs alternate because
+# the model reads the curvature of a spectrum, and not its level. The wide band says
+# that no single wavelength's slope is determined.
 spectra = table.filter(like="x_").set_axis(range(850, 1050, 2), axis=1)
 spectra = spectra.rename_axis(columns="wavelength, nm")
 SlopeDisplay.from_estimator(model.fit(spectra, y), spectra)

@@ -56,7 +56,7 @@ def without_bias(search: Search) -> Search:
 
 
 def with_gap_term(search: Search, settle: Callable[[Problem], Search]) -> Search:
-    """If the chosen model or a ridge gains by the term, `settle` a search with it."""
+    """If the chosen model or a ridge clearly gains by the term, `settle` it anew."""
     problem = search.problem
     is_allowed = "gaps" in problem.settings.optional and problem.settings.may_be_free
     if search.is_teacher or problem.monitor.has_stopped:
@@ -67,7 +67,7 @@ def with_gap_term(search: Search, settle: Callable[[Problem], Search]) -> Search
     losses = _losses_when_averaged(problem, chosen)
     rivals = {t: each for each in _readings(problem) for t in _rivals(each, chosen)}
     best = min(rivals, key=lambda trial: trial.held_out_loss)
-    if not best.held_out_loss < problem.sample.judged_shares @ losses:
+    if not is_clear(losses - best.held_out.losses, problem.sample):
         return search
     reading = rivals[best]
     found = settle(replace(reading, frame=reading.frame_of(reading.sample)))
@@ -109,7 +109,7 @@ def _rivals(problem: Problem, chosen: Trial) -> Iterator[Trial]:
     if chosen.network.n_kernels:
         network = chosen.network.with_terms([*chosen.network.weights, "gaps"])
         penalty = None if chosen.network.is_plain else chosen.penalty
-        n_steps = BRIEF_STEPS // 2
+        n_steps = BRIEF_STEPS // 4
         yield descend(problem, data, network, penalty, n_steps, is_rough=True)
 
 
