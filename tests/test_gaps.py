@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import ordinary_problems
 import pytest
 from helpers import coverage, demand, formula, planted, regressor, signal
 from layouts import KINDS, estimator, observe, raw_prediction, total_of_shares
@@ -286,3 +287,12 @@ def test_complete_rows_keep_narrow_intervals_where_gaps_outweigh_the_noise():
     assert np.median(model.predict(X, return_std=True)[1]) < 0.05 * 1.4
     for rows in (X, holed):
         assert coverage(model, rows[2000:], y[2000:]) > 0.93
+
+
+def test_a_row_that_breaks_a_chance_constraint_gets_a_modest_fill():
+    problem = ordinary_problems.draw("gaps_by_value", 700_158)
+    model = regressor(kernel_size=problem.kernel_size).fit(problem.X, problem.y)
+    assert (
+        np.abs(model.predict(problem.X_test) - problem.y_test).max()
+        < 10 * problem.y.std()
+    )

@@ -13,6 +13,7 @@ from .gaussian import Gaussian
 
 _VALUES_AT_ONCE = 500_000
 _STIFF, _FEW = 1e3, 4
+_FAR = 4  # In standard deviations.
 
 
 class Conditional(NamedTuple):
@@ -22,6 +23,7 @@ class Conditional(NamedTuple):
     """
 
     mean: Array
+    spread: Array
     unit: Array
     axes: Array  # (n_columns, rank)
     values: Array
@@ -40,7 +42,8 @@ class Conditional(NamedTuple):
         axes = np.zeros((len(unit), len(sizes)))
         axes[varying] = directions.T
         base = float(len(sizes) < len(varying))
-        return cls(moments.mean, unit, axes, 1 / (1 + sizes**2), base)
+        spread = np.sqrt(moments.variance)
+        return cls(moments.mean, spread, unit, axes, 1 / (1 + sizes**2), base)
 
     @property
     def spreads(self) -> Array:
@@ -63,9 +66,10 @@ class Conditional(NamedTuple):
         incomplete, starts, counts = np.unique(
             gaps[0], return_index=True, return_counts=True
         )
+        owners = np.repeat(np.arange(len(counts)), counts)
         deviations = lines[incomplete]
         deviations -= self.mean
-        deviations[np.repeat(np.arange(len(counts)), counts), gaps[1]] = 0
+        deviations[owners, gaps[1]] = 0
         scales = np.divide(1, self.unit, 0 * self.unit, where=self.unit > 0)
         scores = deviations @ (scales[:, None] * self.axes * (self.base - self.values))
 
@@ -82,7 +86,21 @@ class Conditional(NamedTuple):
                 found[index], variances[index] = self._solved(axes, is_constant, given)
         unit = self.unit[gaps[1]]
         found *= unit[:, None]
-        return self.mean[gaps[1]] + found[:, 0], unit * np.sqrt(variances), found[:, 1:]
+        means = self.mean[gaps[1]] + self._bounded(
+            found[:, 0], deviations, owners, gaps[1]
+        )
+        return means, unit * np.sqrt(variances), found[:, 1:]
+
+    def _bounded(
+        self, fills: Array, lines: Array, owners: Array, columns: Array
+    ) -> Array:
+        """A line may break a constraint that held by chance in training. Its fills are
+        still not much further out than its furthest value. All are deviations."""
+        far = np.flatnonzero(np.abs(fills) > _FAR * self.spread[columns])
+        scores = np.abs(lines[owners[far]]) / np.where(self.spread, self.spread, np.inf)
+        reach = self.spread[columns[far]] * (_FAR + scores.max(axis=1))
+        fills[far] = np.clip(fills[far], -reach, reach)
+        return fills
 
     def _solved(
         self, axes: Array, is_constant: Array, given: Array
