@@ -35,6 +35,7 @@ def regressor(t=4, k=10, activation="relu", **options):
 
 def section(title, baseline, cases):
     """Print each case's time, and its ratio to the baseline's."""
+    seconds(baseline)  # The first runs of a process are slow.
     base = seconds(baseline)
     print(f"\n{title:44}{1e3 * base:10.3f} ms")
     for name, function in cases.items():

@@ -20,7 +20,8 @@ from problems import gaussian
 from threadpoolctl import threadpool_limits
 
 from sknocnn import NonOverlappingCNNRegressor
-from sknocnn._optim.objective import MeanLoss, PassingRows
+from sknocnn._fit import last_pass
+from sknocnn._optim.objective import MeanLoss
 
 K, R, T, NOISE, REPEATS = 16, 8, 5, 0.1, 7
 TRIM = "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_"
@@ -35,14 +36,11 @@ def seconds(function):
 def fit_and_catch(X, y, activation):
     """The fitted model, and a function that repeats its gradient on all rows."""
     model = NonOverlappingCNNRegressor(T, K, activation, random_state=0)
-    with mock.patch.object(
-        MeanLoss, "evaluate", autospec=True, side_effect=MeanLoss.evaluate
-    ) as spy:
+    with mock.patch.object(last_pass, "full_pass", wraps=last_pass.full_pass) as spy:
         model.fit(X, y)
-    for objective, parameters in (call.args for call in spy.call_args_list):
-        if isinstance(objective.source, PassingRows) and objective.curvature:
-            return model, partial(objective.evaluate, parameters)
-    raise SystemExit("The fit held all its rows in the subsample: raise --rows.")
+    network, rows, *_ = spy.call_args.args
+    objective = MeanLoss(network, rows, curvature=lambda _: None)
+    return model, partial(objective.evaluate, network.parameters)
 
 
 def report(name, base, other):
