@@ -10,7 +10,7 @@ from .._model.network import Network
 from .._model.terms import LINEAR, POOLINGS, POSITIONS
 from .._optim.penalty import make_penalty
 from ..activations import softened
-from .descents import BRIEF_STEPS, SEARCH_STEPS, descend
+from .descents import SEARCH_STEPS, descend
 from .judge import choose
 from .problem import Problem
 from .trial import CLOSE, Trial
@@ -83,8 +83,7 @@ def simplified(
         start = narrowed(problem, best, like)
         if best.data.mean_loss(start) < best.noise + CLOSE:
             penalty = None if like.is_plain else best.penalty
-            n_steps = BRIEF_STEPS // 2 if is_rough else SEARCH_STEPS
-            descent = start, penalty, n_steps, best.start, is_rough
+            descent = start, penalty, SEARCH_STEPS, best.start, is_rough
             trials.append(descend(problem, best.data, *descent))
             best = choose([best, trials[-1]], problem.settings)
     return best, trials
