@@ -28,9 +28,9 @@ X = np.eye(4)[codes]
 # %%
 # One kernel, a little wider than the motif
 # -----------------------------------------
-# With `stride=1` it is tried at every offset, and `pooling="max"` keeps its peak. Red
-# letters raise the match. The standard errors are large because the output weight can
-# make up for the scale of the kernel.
+# With `stride=1` it is applied at every offset, and `pooling="max"` keeps its largest
+# output. Letters shown in red increase that output. The standard errors are large
+# because the output weight can compensate for the scale of the kernel.
 model = NonOverlappingCNNClassifier(
     1, 9, stride=1, pooling="max", linear=False, random_state=0
 ).fit(X[:2000], has_motif[:2000])

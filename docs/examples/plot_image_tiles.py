@@ -4,8 +4,8 @@ Kernels on the tiles of a photograph
 
 Crops of a photograph are scored by a hidden rule: the strength of their horizontal,
 vertical and diagonal edges, added over 4 × 4 tiles, plus 10% noise. Pixels are far
-from Gaussian and strongly correlated, yet the fit finds how many filters there are,
-and what.
+from Gaussian and strongly correlated, yet the fit recovers both the number of filters
+and their weights.
 
 Data: `china.jpg` from scikit-learn, by danielbuechele on Flickr, CC BY 2.0.
 """

@@ -2,13 +2,15 @@
 What the paper proves
 =====================
 
-The risk is strongly convex around the true kernels. With enough rows the tensor start
-lands in that region, and from there fixed steps converge at a linear rate.
+The risk is strongly convex around the true kernels. With enough rows the tensor
+initialisation lies in that region, and from there gradient descent with a fixed step
+converges at a linear rate.
 
-On the left are two squared_relu kernels of two features each. A point is shaded if the
-population Hessian is positive definite with the nearer kernel moved there, and the
-other at the truth. That is a slice of four dimensions, so the middle panel checks the
-starts themselves, with both kernels moved.
+The left panel shows two squared_relu kernels of two features each. A point is shaded if
+the population Hessian is positive definite when the nearer kernel is moved there and
+the other keeps its true value. That is only a slice of a four-dimensional space, so the
+middle panel checks the Hessian at the initialisations themselves, where both kernels
+differ from the true ones.
 """
 
 import matplotlib.pyplot as plt
@@ -45,7 +47,7 @@ sizes = [40, 400, 4000, 25_000]
 starts = np.array([[tensor_start(n, draw) for draw in range(10)] for n in sizes])
 curvatures = np.array([[least_curvature(start) for start in row] for row in starts])
 
-# Of the starts from 400 rows that land inside, follow the one nearest the edge.
+# Of the starts from 400 rows in the convex region, follow the one nearest its edge.
 draw = np.where(curvatures[1] > 0, curvatures[1], np.inf).argmin()
 rows = slice(400 * draw, 400 * (draw + 1))
 model = NonOverlappingCNNRegressor(

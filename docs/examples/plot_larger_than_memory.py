@@ -2,10 +2,10 @@
 Larger than memory
 ==================
 
-A memory map is never copied, and a stream is seen only once. Both reach the same
-kernels, in memory that does not depend on the size of the file. The file here is
-small enough to build with these pages; :doc:`../scaling` covers larger ones, and
-Dask.
+`fit` reads a memory map without copying it, and `partial_fit` sees each batch only
+once. Both reach the same kernels, in memory that does not depend on the size of the
+file. The file here is kept small so that the example runs quickly; :doc:`../scaling`
+covers larger ones, and Dask.
 """
 
 import tempfile

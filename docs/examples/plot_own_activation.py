@@ -2,9 +2,9 @@
 Your own activation, and what its ρ predicts
 ============================================
 
-An :class:`~sknocnn.Activation` is a function and two derivatives. The paper's
-constant ρ then says, before any fit, how well kernels can be told apart: a small ρ
-means a flat loss, and so a large error for the same noise.
+An :class:`~sknocnn.Activation` is defined by a function and its first two derivatives.
+The paper's constant ρ predicts, before any fit, how well the kernels can be recovered:
+a small ρ means a flat loss, and so a large kernel error for the same noise.
 """
 
 # %%

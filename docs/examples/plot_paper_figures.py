@@ -52,9 +52,10 @@ bottom.legend(loc="upper right")
 # %%
 # Linear convergence
 # ------------------
-# Fixed steps of 0.01 from random starts, on 1,000 rows with the squared relu. Each run
-# wanders for a while, and then falls along a straight line on this log scale. The lines
-# are parallel, since the least curvature at the truth sets their slope.
+# Gradient descent runs from random starts with a fixed step of 0.01, on 1,000 rows with
+# the squared relu. After an irregular first phase, each loss falls along a straight
+# line on this log scale. The lines are parallel, since their slope is set by the
+# smallest eigenvalue of the Hessian at the true kernels.
 X, y, _ = make_planted_cnn(1000, activation="squared_relu", random_state=0)
 model = NonOverlappingCNNRegressor(
     2,

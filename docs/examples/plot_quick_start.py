@@ -2,11 +2,12 @@
 Plant kernels and recover them
 ==============================
 
-Label Gaussian rows with a known network, and ask for its kernels back.
+Generate y from Gaussian rows with a known network, and recover that network's kernels.
 """
 
 # %%
-# Without noise, the tensor start lands close, and a few steps reach machine precision.
+# Without noise, the tensor initialisation is already close to the true kernels, and a
+# few optimiser steps reach machine precision.
 import matplotlib.pyplot as plt
 
 from sknocnn import NonOverlappingCNNRegressor
@@ -29,7 +30,7 @@ HessianSpectrumDisplay.from_estimator(model, ax=right)
 
 # %%
 # With 30% noise and only 400 rows, the intervals say how well each entry is known.
-# About one in twenty should miss the truth.
+# About one in twenty should miss the true value.
 X, y, coef = make_planted_cnn(400, n_patches=4, noise=0.3, random_state=0, **shape)
 KernelDisplay.from_estimator(model.fit(X, y), true_coef=coef)
 plt.show()

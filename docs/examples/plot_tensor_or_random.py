@@ -3,10 +3,10 @@ Tensor start against random start
 =================================
 
 Safran and Shamir (2018) showed that descent on a relu network with as many orthonormal
-kernels as features ends in a spurious minimum more and more often as it grows.
+kernels as features ends in a spurious minimum more often as the network grows.
 
-To see what the start alone is worth, the first two curves hand it to SciPy's L-BFGS,
-which never restarts. The third is the default fit, which does.
+To isolate the effect of the initialisation, the first two curves run SciPy's L-BFGS
+from each start, without restarts. The third is the default fit, which does restart.
 """
 
 import matplotlib.pyplot as plt
