@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from ._device import special_function
+from ._device import clipped, erf, like, namespace, through_host
 from ._quadrature import gaussian_rule
 from ._typing import Array
 
@@ -103,14 +103,25 @@ class Activation:
         return bool(np.ptp(self.function(_PROBES) - self.function(-_PROBES)) < 1e-12)
 
 
+def applied(function: Callable[[Array], Array], z: Array) -> Array:
+    """One of an activation's functions. A user's own is written for NumPy."""
+    is_built_in = getattr(function, "__module__", None) == __name__
+    return function(z) if is_built_in else through_host(function, z)
+
+
 def value_and_slope(activation: Activation, z: Array) -> tuple[Array, Array]:
     """φ(z), and φ'(z) in a new array that the caller may overwrite."""
-    value = activation.function(z).astype(z.dtype, copy=False)
+    value = like(applied(activation.function, z), z)
     if activation.derivative_from_value is None:
-        slope = activation.derivative(z)
+        slope = applied(activation.derivative, z)
     else:
-        slope = activation.derivative_from_value(value)
-    return value, slope.astype(z.dtype, copy=slope is value or slope is z)
+        slope = applied(activation.derivative_from_value, value)
+    return value, 1 * slope if slope is value or slope is z else like(slope, z)
+
+
+def is_bent(activation: Activation) -> bool:
+    """Whether φ'' is anything but zero."""
+    return activation.second_derivative not in (_zero, np.zeros_like)
 
 
 def softened(activation: Activation, width: float) -> Activation:
@@ -156,15 +167,15 @@ def hermite_orders(activation: Activation) -> frozenset[int]:
 
 
 def _relu(z: Array) -> Array:
-    return np.maximum(z, 0)
+    return clipped(z, low=0)
 
 
 def _step(z: Array) -> Array:
-    return (z > 0).astype(z.dtype)
+    return like(z > 0, z)
 
 
 def _leaky_relu(z: Array) -> Array:
-    return np.maximum(z, _LEAK * z)
+    return namespace(z).maximum(z, _LEAK * z)
 
 
 def _leaky_step(z: Array) -> Array:
@@ -176,17 +187,17 @@ def _squared_relu(z: Array) -> Array:
 
 
 def _squared_relu_slope(z: Array) -> Array:
-    return z + np.abs(z)
+    return z + abs(z)
 
 
 def _squared_relu_bend(z: Array) -> Array:
     return 2 * _step(z)
 
 
-def _sigmoid(z: Array) -> Array:
+def sigmoid(z: Array) -> Array:
     # NumPy's exp is vectorised, and SciPy's expit is not.
     with np.errstate(over="ignore", under="ignore"):
-        return 1 / (1 + np.exp(-z))
+        return 1 / (1 + namespace(z).exp(-z))
 
 
 def _sigmoid_slope_at(value: Array) -> Array:
@@ -194,12 +205,16 @@ def _sigmoid_slope_at(value: Array) -> Array:
 
 
 def _sigmoid_slope(z: Array) -> Array:
-    return _sigmoid_slope_at(_sigmoid(z))
+    return _sigmoid_slope_at(sigmoid(z))
 
 
 def _sigmoid_bend(z: Array) -> Array:
-    value = _sigmoid(z)
+    value = sigmoid(z)
     return _sigmoid_slope_at(value) * (1 - 2 * value)
+
+
+def _tanh(z: Array) -> Array:
+    return namespace(z).tanh(z)
 
 
 def _tanh_slope_at(value: Array) -> Array:
@@ -207,20 +222,20 @@ def _tanh_slope_at(value: Array) -> Array:
 
 
 def _tanh_slope(z: Array) -> Array:
-    return _tanh_slope_at(np.tanh(z))
+    return _tanh_slope_at(_tanh(z))
 
 
 def _tanh_bend(z: Array) -> Array:
-    value = np.tanh(z)
+    value = _tanh(z)
     return -2 * value * _tanh_slope_at(value)
 
 
 def _erf(z: Array) -> Array:
-    return special_function("erf", z)
+    return erf(z)
 
 
 def _erf_slope(z: Array) -> Array:
-    return _ERF_SLOPE * np.exp(-z * z)
+    return _ERF_SLOPE * namespace(z).exp(-z * z)
 
 
 def _erf_bend(z: Array) -> Array:
@@ -228,7 +243,16 @@ def _erf_bend(z: Array) -> Array:
 
 
 def _softplus(z: Array) -> Array:
-    return _relu(z) + np.log(1 + np.exp(-np.abs(z)))
+    xp = namespace(z)
+    return _relu(z) + xp.log(1 + xp.exp(-abs(z)))
+
+
+def _zero(z: Array) -> Array:
+    return namespace(z).zeros_like(z)
+
+
+def _square(z: Array) -> Array:
+    return z * z
 
 
 def _twice(z: Array) -> Array:
@@ -236,14 +260,14 @@ def _twice(z: Array) -> Array:
 
 
 def _two(z: Array) -> Array:
-    return np.full_like(z, 2)
+    return namespace(z).full_like(z, 2)
 
 
 ACTIVATIONS = {
     activation.name: activation
     for activation in (
-        Activation("relu", _relu, _step, np.zeros_like, (0.0,)),
-        Activation("leaky_relu", _leaky_relu, _leaky_step, np.zeros_like, (0.0,)),
+        Activation("relu", _relu, _step, _zero, (0.0,)),
+        Activation("leaky_relu", _leaky_relu, _leaky_step, _zero, (0.0,)),
         Activation(
             "squared_relu",
             _squared_relu,
@@ -252,12 +276,12 @@ ACTIVATIONS = {
             (0.0,),
         ),
         Activation(
-            "sigmoid", _sigmoid, _sigmoid_slope, _sigmoid_bend, (), _sigmoid_slope_at
+            "sigmoid", sigmoid, _sigmoid_slope, _sigmoid_bend, (), _sigmoid_slope_at
         ),
-        Activation("tanh", np.tanh, _tanh_slope, _tanh_bend, (), _tanh_slope_at),
+        Activation("tanh", _tanh, _tanh_slope, _tanh_bend, (), _tanh_slope_at),
         Activation("erf", _erf, _erf_slope, _erf_bend),
-        Activation("softplus", _softplus, _sigmoid, _sigmoid_slope),
-        Activation("quadratic", np.square, _twice, _two),
+        Activation("softplus", _softplus, sigmoid, _sigmoid_slope),
+        Activation("quadratic", _square, _twice, _two),
     )
 }
 

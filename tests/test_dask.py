@@ -339,10 +339,15 @@ def test_labels_and_accuracy(local, dtype):
     y = pd.Series(names[np.arange(30) % 2]).astype(dtype)
     frame = dd.from_pandas(pd.DataFrame({"x": x, "y": y, "w": weight}), 4)
     expected = accuracy_score(y.tolist(), names[x], sample_weight=weight)
+    classes = np.unique(names)
+
+    def chances(X):
+        return 1.0 * (names[X[:, 0], None] == classes)
+
     for labels in (frame.y, frame.y.repartition(npartitions=1), y):
         rows = rows_of(frame[["x"]], labels, frame.w, labels=True)
         assert gathered(rows).y.tolist() == y.tolist()
-        assert score.accuracy(rows, lambda X: names[X[:, 0]]) == pytest.approx(expected)
+        assert score.accuracy(rows, chances, classes) == pytest.approx(expected)
 
 
 def test_score_is_that_of_memory(local):

@@ -16,7 +16,7 @@ from sklearn.utils import get_tags
 
 from sknocnn import Activation, NonOverlappingCNNClassifier, NonOverlappingCNNRegressor
 from sknocnn._data import device_rows
-from sknocnn._device import DeviceArray, Place, place, to_host, to_numpy
+from sknocnn._device import Place, place, to_numpy
 from sknocnn.datasets import make_planted_cnn
 from sknocnn.inspection import patch_contributions, response_curve
 from sknocnn.metrics import recovery_error
@@ -94,6 +94,8 @@ def example(name):
             level = np.repeat(rng.normal(size=(len(X), 1, 1)), 3, axis=1)
             X = np.concatenate([X.reshape(-1, 3, 4), level], axis=2)
             y, model = y + level[:, 0, 0], regressor(kernel_size=1, n_controls=1)
+        case "uneven":
+            y = y + 5 * noise * np.exp(X[:, 0] / 2)
         case "linear":
             y = X @ np.arange(12.0) + noise
         case "wild":
@@ -119,8 +121,9 @@ def example(name):
         case "paper":
             options = {"architecture": "plain", "alpha": 0.0, "resample": True}
             model = regressor(solver="gd", max_iter=10, **options)
-        case "two classes" | "three classes":
-            y = np.digitize(y + 5 * noise, [0] if "two" in name else [-1, 1]) * 3
+        case "two classes" | "three classes" | "nine classes":
+            edges = {"two": [0], "three": [-1, 1], "nine": np.linspace(-2, 2, 8)}
+            y = np.digitize(y + 5 * noise, edges[name.split()[0]]) * 3
             model = NonOverlappingCNNClassifier(2, 4, random_state=0)
     return model, X, y, weight
 
@@ -143,7 +146,7 @@ def assert_same(found, expected, like, tolerance=2e-3):
     [
         *("plain", "weights", "single", "bytes", "positions", "peak", "sliding"),
         *("controls", "linear", "wild", "gaps", "poisson", "gamma", "huber"),
-        *("targets", "counts", "levels"),
+        *("targets", "counts", "levels", "nine classes", "uneven"),
         *("quantile", "erf", "softplus", "leaky_relu", "squared_relu", "sine"),
         *("paper", "two classes", "three classes", "series"),
     ],
@@ -184,20 +187,29 @@ def test_groups_may_be_anywhere(move, labels):
     )
 
 
-def test_a_matrix_free_fit_agrees_with_numpy(move_to_real, monkeypatch):
+def test_a_matrix_free_fit_agrees_with_numpy(move, monkeypatch):
     for module in list(sys.modules.values()):
         for name in {"QUICK_SIDE", "DENSE_SIDE"} & set(getattr(module, "__dict__", ())):
             monkeypatch.setattr(module, name, 20)
     X, y, _ = make_planted_cnn(
         N_ROWS, n_kernels=2, kernel_size=20, n_patches=2, noise=0.1, random_state=0
     )
-    model, moved = regressor("squared_relu", 20), move_to_real(X[:100])
+    model, moved = regressor("squared_relu", 20), move(X[:100])
     expected = clone(model).fit(X, y)
-    model.fit(move_to_real(X), y)
+    model.fit(move(X), y)
     assert model._state["model"]["hessian"] is None
     assert model.hessian_min_eig_ == pytest.approx(expected.hessian_min_eig_, rel=1e-2)
     found = model.predict(moved, return_std=True)[1]
     assert_same(found, expected.predict(X[:100], return_std=True)[1], moved)
+
+
+@pytest.mark.parametrize("name", ["targets", "poisson"])
+def test_fewer_rows_than_parameters_give_the_same_spread(move, name):
+    model, X, y, _ = example(name)
+    model.set_params(n_kernels=12, architecture="positional").fit(X[:25], y[:25])
+    X, moved = X[25:99], move(X[25:99])
+    assert_same(model.transform(moved), model.transform(X), moved, 1e-9)
+    assert_same(model.predict_interval(moved), model.predict_interval(X), moved, 1e-6)
 
 
 def test_noiseless_kernels_come_back_exactly(move):
@@ -209,12 +221,12 @@ def test_noiseless_kernels_come_back_exactly(move):
 @pytest.mark.parametrize(
     "name", ["weights", "positions", "peak", "controls", "poisson", "three classes"]
 )
-def test_only_the_subsample_and_the_parameters_travel(move_to_real, name, monkeypatch):
+def test_only_the_subsample_and_the_parameters_travel(move, name, monkeypatch):
     model, *data = example(name)
     rng = np.random.default_rng(0)
     X, y, weight = (a if a is None else np.concatenate([a] * 8) for a in data)
     X[:, 0, ...].flat[:: X[0, 0].size] += rng.normal(0, 1e-3, len(X))  # No repeats.
-    X, y, weight = (a if a is None else move_to_real(a) for a in (X, y, weight))
+    X, y, weight = (a if a is None else move(a) for a in (X, y, weight))
     moved = SimpleNamespace(down=0, up=0)
 
     def fetch(native, fetch=place._fetch):
@@ -222,9 +234,9 @@ def test_only_the_subsample_and_the_parameters_travel(move_to_real, name, monkey
         moved.down += values.size
         return values
 
-    def put(self, values, dtype=None, put=Place.put):
-        moved.up += np.size(values)
-        return put(self, values, dtype)
+    def put(self, values, put=Place.put):
+        moved.up += 0 if place.is_foreign(values) else np.size(values)
+        return put(self, values)
 
     monkeypatch.setattr(device_rows, "_PROCESSOR_ELEMENTS", 10**8)
     monkeypatch.setattr(device_rows, "_ACCELERATOR_ELEMENTS", 10**8)
@@ -238,7 +250,7 @@ def test_only_the_subsample_and_the_parameters_travel(move_to_real, name, monkey
     if hasattr(model, "loss"):
         model.predict(X, return_std=True)
     assert 0 < moved.down < 1000
-    assert moved.up < len(X) / 4
+    assert moved.up < X.shape[0] / 4
 
 
 def test_a_stream_agrees_with_numpy(move):
@@ -326,31 +338,6 @@ def test_bad_input_is_named(move):
         NonOverlappingCNNClassifier().fit(move(X), move(y))
     with pytest.raises(ValueError, match=r"score\(\) must use the same namespace"):
         regressor().fit(move(X), y).score(X, y)
-
-
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda a: a.astype(np.float32) * 2.5 + np.ones(3),
-        lambda a: (a > 0) * np.float32(2),
-        lambda a: 2 - a.astype(int) / 3,
-        lambda a: np.fmin.reduce(np.where(a > 0, np.nan, a)),
-        lambda a: np.repeat(a, 2, axis=-1)[np.array([1, 0])],
-        lambda a: np.cumsum(a, axis=0),  # It has no translation,
-        lambda a: np.cbrt(a),  # and nor has this.
-    ],
-)
-def test_a_device_array_keeps_numpys_rules(move, function):
-    values = np.array([[-1.5, 2, 3], [-4, 5, -6]])
-    found = function(DeviceArray(move(values), Place.of(move(values))))
-    assert isinstance(found, DeviceArray)
-    assert_allclose(to_host(found), function(values), strict=True)
-
-
-def test_a_write_is_never_lost_on_the_host(move):
-    values = DeviceArray(move(np.eye(2)), Place.of(move(np.eye(2))))
-    with pytest.raises(ValueError, match="read-only"):
-        np.fill_diagonal(values, 3)
 
 
 def test_the_tag_brings_scikit_learns_checks():

@@ -124,3 +124,9 @@ def test_an_int_serves_both_axes_of_an_image():
     )
     assert short.output_weights_.shape == (3 * 4, 2)
     assert_array_equal(short.predict(images), full.predict(images))
+
+
+def test_fixed_steps_on_rows_that_leave_no_parameter():
+    model = regressor(2, 3, architecture="plain", solver="gd", alpha=0)
+    model.fit(np.zeros((30, 6)), np.arange(30.0))
+    assert_allclose(model.coef_, 0)

@@ -2,13 +2,15 @@
 
 import numpy as np
 
+from .._device import namespace
 from .._typing import Array
 
 
 def require_finite(values: Array, name: str) -> None:
     """Raise if `values` holds NaN or infinity."""
-    if not np.isfinite(values).all():
-        found = "NaN" if np.isnan(values).any() else "infinity"
+    xp = namespace(values)
+    if not xp.all(xp.isfinite(values)):
+        found = "NaN" if xp.any(xp.isnan(values)) else "infinity"
         raise ValueError(
             f"Input {name} contains {found}, which cannot be fitted: drop those rows."
         )
@@ -26,7 +28,8 @@ def require_columns(shape: tuple[int, ...], name: str, are_labels: bool) -> None
 
 
 def refuse_infinity(X: Array) -> None:
-    if np.isinf(X).any():
+    xp = namespace(X)
+    if xp.any(xp.isinf(X)):
         raise ValueError(
             "Input X contains infinity: drop those rows, or mark the values as missing "
             "with NaN."
@@ -36,7 +39,7 @@ def refuse_infinity(X: Array) -> None:
 def require_weights(weight: Array) -> None:
     """Raise unless all weights are finite and non-negative."""
     require_finite(weight, "sample_weight")
-    if (weight < 0).any():
+    if namespace(weight).any(weight < 0):
         raise ValueError(
             "Negative values in sample_weight: weights must be non-negative. Use 0 to "
             "leave a row out."

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import array_api_compat as compat
 import numpy as np
 
-from .._device import DeviceArray, Place, is_foreign, to_host, to_numpy
+from .._device import Place, cast, is_foreign, placement, to_host, to_numpy
 from .._typing import Array
 from .rows import NO_ROWS, Block, Rows, Shape, add
 
@@ -22,55 +22,58 @@ _BYTES_AN_ELEMENT = 256  # With its temporaries, a block takes a tenth of the me
 
 @dataclass(frozen=True)
 class DeviceRows(Rows):
-    """The block holds `DeviceArray`s, except for labels that are not numbers."""
+    """Groups, and labels that are not numbers, stay on the host."""
 
     data: Block
-    place: Place
 
     @property
     def row_shape(self) -> Shape:
-        return self.data.X.shape[1:]
+        return tuple(self.data.X.shape[1:])
 
     @property
     def target_shape(self) -> tuple[int, ...]:
-        return self.data.y.shape[1:]
+        return tuple(self.data.y.shape[1:])
 
     def reduce(
         self, function: Callable[[Block], T], combine: Any = add, width: int = 0
     ) -> T:
         """Each block's result comes to the host, and is combined there."""
-        blocks = map(self.data.take, self._cuts(width))
+        blocks = map(self._block, self._cuts(width))
         return reduce(combine, (to_host(function(block)) for block in blocks))
 
     def stack(
         self, function: Callable[[Block], Array], shape: tuple[int, ...], width: int = 0
     ) -> Any:
         """As an array of the user's own library."""
-        X = self.data.X
-        result: Any = np.empty((len(X), *shape), like=X)
+        X, xp = self.data.X, Place.of(self.data.X).xp
+        result = xp.empty((self.data.n_rows, *shape), **placement(X))
         for cut in self._cuts(width):
-            result[cut] = function(self.data.take(cut))
-        return result.native
+            result[cut, ...] = function(self._block(cut))
+        return result
 
     def strided(self, first: int, step: int) -> "DeviceRows":
-        count = len(self.data.X)
+        count = self.data.n_rows
         rows = slice(first, count, step) if first < count else slice(0)
-        return DeviceRows(self.data.take(rows), self.place)
+        return DeviceRows(self.data.take(rows))
+
+    def _block(self, cut: slice) -> Block:
+        """The standard does not mix whole numbers with floats."""
+        block = self.data.take(cut)
+        is_float = Place.of(block.X).xp.isdtype(block.X.dtype, "real floating")
+        return block if is_float else block._replace(X=cast(block.X))
 
     def _cuts(self, width: int) -> list[slice]:
-        if not (count := len(self.data.X)):
+        if not (count := self.data.n_rows):
             raise ValueError(NO_ROWS)
-        elements = _PROCESSOR_ELEMENTS
-        if self.place.is_accelerator:
-            elements = min(
-                self.place.memory // _BYTES_AN_ELEMENT, _ACCELERATOR_ELEMENTS
-            )
+        elements, place = _PROCESSOR_ELEMENTS, Place.of(self.data.X)
+        if place.is_accelerator:
+            elements = min(place.memory // _BYTES_AN_ELEMENT, _ACCELERATOR_ELEMENTS)
         size = max(elements // max(width, prod(self.data.X.shape[1:])), 1)
         return [slice(i, min(i + size, count)) for i in range(0, count, size)]
 
 
 def on_device(data: Any, place: Place, name: str) -> Any:
-    """As a `DeviceArray`, with no copy if it lies there. Text stays on the host."""
+    """With no copy if it lies there. Text stays on the host."""
     if not (is_foreign(data) and Place.of(data) == place):
         data = to_numpy(data)
         if data.dtype.kind not in "biuf":
@@ -87,6 +90,5 @@ def on_device(data: Any, place: Place, name: str) -> Any:
         data = data.detach()
     if place.xp.isdtype(data.dtype, "complex floating"):
         raise ValueError(f"Complex data not supported, but {name} is complex.")
-    if data.dtype not in place.numpy_dtypes:  # Such as half precision.
-        data = place.xp.astype(data, place.xp.float32)
-    return DeviceArray(data, place)
+    is_known = data.dtype in place.dtypes.values()  # Half precision is not.
+    return data if is_known else cast(data, np.float32)

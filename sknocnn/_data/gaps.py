@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from .._device import DeviceArray, through_host
+from .._device import is_foreign, namespace
 from .._typing import Array
 from .conditional import Conditional
 from .gaussian import Gaussian, summarise
@@ -57,10 +57,11 @@ class GapFiller:
 
     def __call__(self, block: Block) -> Block:
         """The block with each gap filled, and counted unless that has been done."""
-        if not np.isnan(self.layout.cells(block.X).values).any():
+        xp = namespace(block.X)
+        if not xp.any(xp.isnan(self.layout.cells(block.X).values)):
             return block
-        if isinstance(block.X, DeviceArray):
-            return through_host(self, block, place=block.X.place)
+        if is_foreign(block.X):
+            return block.through_host(self)
         found = self.completions(block.X, n_draws=0)
         missing = found.missing if block.missing is None else block.missing
         return block._replace(X=found.X, missing=missing)

@@ -9,6 +9,7 @@ from functools import cached_property, reduce
 
 import numpy as np
 
+from .._device import like, namespace, placement
 from .._typing import Array
 
 _SHORT = 32  # Along so short an axis, a reduction is slower than a loop over it.
@@ -32,20 +33,20 @@ class Groups(ABC):
         """Sums over the patches of one position: (..., n_rows, n_positions)."""
 
     @abstractmethod
-    def row_products(self, left: Array, right: Array, out: Array) -> Array:
+    def row_products(self, left: Array, right: Array, out: Array) -> None:
         """Each row's part of left @ right, into `out`: (n_rows, len(left), width)."""
 
     def max(self, values: Array) -> Array:
-        return np.take_along_axis(values, self.argmax(values), axis=-1)
+        return namespace(values).take_along_axis(values, self.argmax(values), axis=-1)
 
     def mean(self, values: Array) -> Array:
-        return self.sum(values) / np.asarray(self.lengths, values.dtype)
+        return self.sum(values) / like(self.lengths, values)
 
     def spread(self, values: Array) -> Array:
         """Give each patch its row's value. One value for all rows stays one."""
         if values.shape[-1] == 1:
             return values
-        return np.repeat(values, self.lengths, axis=-1)
+        return namespace(values).repeat(values, self.lengths, axis=-1)
 
 
 @dataclass(frozen=True)
@@ -55,34 +56,42 @@ class EqualGroups(Groups):
 
     def sum(self, values: Array) -> Array:
         # A product is several times faster than a sum along a short axis.
-        sums = values.reshape(-1, self.lengths) @ np.ones(self.lengths, values.dtype)
-        return sums.reshape(*values.shape[:-1], self.n_rows)
+        xp, ones = namespace(values), like(np.ones(self.lengths), values)
+        sums = xp.reshape(values, (-1, self.lengths)) @ ones
+        return xp.reshape(sums, (*values.shape[:-1], self.n_rows))
 
     def max(self, values: Array) -> Array:
         if self.lengths > _SHORT:
             return super().max(values)
-        by_row = self.by_position(values)
-        return reduce(np.maximum, (by_row[..., i] for i in range(self.lengths)))
+        xp, by_row = namespace(values), self.by_position(values)
+        return reduce(xp.maximum, (by_row[..., i] for i in range(self.lengths)))
 
     def argmax(self, values: Array) -> Array:
-        starts = self.lengths * np.arange(self.n_rows, like=values)
-        return self.by_position(values).argmax(axis=-1) + starts
+        xp = namespace(values)
+        starts = self.lengths * xp.arange(self.n_rows, **placement(values, int))
+        return xp.argmax(self.by_position(values), axis=-1) + starts
 
     def by_position(self, values: Array) -> Array:
-        return values.reshape(*values.shape[:-1], self.n_rows, self.lengths)
+        shape = *values.shape[:-1], self.n_rows, self.lengths
+        return namespace(values).reshape(values, shape)
 
-    def row_products(self, left: Array, right: Array, out: Array) -> Array:
-        if self.lengths == 1:
-            return np.einsum("jn,nk->njk", left, right, out=out)
-        if len(left) * self.lengths <= _TINY:
-            # BLAS would take the rows one at a time, and its threads would queue.
+    def row_products(self, left: Array, right: Array, out: Array) -> None:
+        xp = namespace(left)
+        # BLAS would take small rows one at a time, and its threads would queue.
+        if xp is np and self.lengths == 1:
+            np.einsum("jn,nk->njk", left, right, out=out)
+        elif xp is np and len(left) * self.lengths <= _TINY:
             left, right = (
                 self.by_position(part).swapaxes(1, 2).copy() for part in (left, right.T)
             )
             out[...] = np.einsum("jin,kin->jkn", left, right).transpose(2, 0, 1)
-            return out
-        left = left.reshape(len(left), self.n_rows, self.lengths).swapaxes(0, 1)
-        return np.matmul(left, right.reshape(self.n_rows, self.lengths, -1), out=out)
+        else:
+            left = xp.permute_dims(self.by_position(left), (1, 0, 2))
+            right = xp.reshape(right, (self.n_rows, self.lengths, -1))
+            if xp is np:
+                np.matmul(left, right, out=out)
+            else:
+                out[...] = left @ right
 
 
 class UnequalGroups(Groups):
@@ -106,10 +115,9 @@ class UnequalGroups(Groups):
     def by_position(self, values: Array) -> Array:
         return self.sum(values)[..., None]  # A bag's patches share one position.
 
-    def row_products(self, left: Array, right: Array, out: Array) -> Array:
+    def row_products(self, left: Array, right: Array, out: Array) -> None:
         for rows, places in self._by_length:
             out[rows] = left[:, places].swapaxes(0, 1) @ right[places]
-        return out
 
     @cached_property
     def _by_length(self) -> list[tuple[Array, Array]]:

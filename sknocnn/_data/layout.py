@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from .._device import beside, cast, contiguous, like, namespace, take
 from .._typing import Array
 from .groups import EqualGroups, Groups, UnequalGroups
 
@@ -214,27 +215,27 @@ class GridLayout(Layout):
         return np.array_equal(self.entries.ravel(), np.arange(self.entries.size))
 
     def cells(self, X: Array) -> Patches:
-        return Patches(X.reshape(len(X), -1), EqualGroups(len(X), 1))
+        return Patches(self.linear_features(X), EqualGroups(X.shape[0], 1))
 
     def from_cells(self, cells: Patches) -> Array:
         return cells.values
 
     def groups(self, X: Array) -> Groups:
-        return EqualGroups(len(X), self.n_patches)
+        return EqualGroups(X.shape[0], self.n_patches)
 
     def extract(self, X: Array, dtype: DTypeLike = np.float64) -> Patches:
-        X, entries = X.reshape(len(X), -1), self.entries.ravel()
+        xp, X, entries = namespace(X), self.linear_features(X), self.entries.ravel()
         if self._is_consecutive:
             X = X[:, : len(entries)]
         else:
-            X = X.take(entries, axis=1)
+            X = take(X, entries, axis=1)
             if self.padding:
-                X[:, entries < 0] = 0
-        values = np.ascontiguousarray(X, dtype, like=X)
-        return Patches(values.reshape(-1, self.patch_size), self.groups(X))
+                X = xp.where(beside(entries < 0, X), like(0, X), X)
+        values = xp.reshape(contiguous(cast(X, dtype)), (-1, self.patch_size))
+        return Patches(values, self.groups(X))
 
     def linear_features(self, X: Array) -> Array:
-        return X.reshape(len(X), -1)
+        return X if X.ndim == 2 else namespace(X).reshape(X, (X.shape[0], -1))
 
     def cell_slopes(self, slopes: Array, lines: Groups) -> Array:
         return slopes
@@ -289,9 +290,8 @@ class BagLayout(Layout):
         lengths = np.fromiter(map(len, X), int, len(X))
         size, stride = self.tile[1], self.stride[1]
         counts = count_patches(lengths, size, stride, self.padding)
-        return UnequalGroups(
-            np.maximum(counts, 1)
-        )  # A short bag is padded, or refused.
+        # A short bag is padded, or refused.
+        return UnequalGroups(np.maximum(counts, 1))
 
     def extract(self, X: Array, dtype: DTypeLike = np.float64) -> Patches:
         steps, bags = self.cells(X)

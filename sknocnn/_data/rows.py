@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from .._device import beside, is_foreign, namespace, placement, take, to_host, to_numpy
 from .._typing import Array
 from .threads import map_reduce
 
@@ -30,20 +31,37 @@ class Block(NamedTuple):
     y: Array
     weight: Array | None = None
     groups: Array | None = None  # The user's labels, of any type.
-    missing: Array | None = (
-        None  # How many filled gaps a row has in each cell's column.
-    )
+    # How many filled gaps a row has in each column of the cells.
+    missing: Array | None = None
+
+    @property
+    def n_rows(self) -> int:
+        return self.y.shape[0]
 
     def take(self, index: Any) -> "Block":
-        return Block._make(None if part is None else part[index] for part in self)
+        return Block._make(None if part is None else _at(part, index) for part in self)
 
     def weights(self) -> Array:
-        return np.ones(len(self.y), like=self.X) if self.weight is None else self.weight
+        if self.weight is None:
+            return namespace(self.X).ones(self.n_rows, **placement(self.X))
+        return self.weight
+
+    def through_host(self, step: Callable[["Block"], "Block"]) -> "Block":
+        """For a step that is written for NumPy alone."""
+        found = step(to_host(self))._replace(groups=None)
+        parts = (None if part is None else beside(part, self.X) for part in found)
+        return Block._make(parts)._replace(groups=self.groups)
+
+
+def _at(array: Array, rows: Any) -> Array:
+    if not is_foreign(array):
+        return array[to_numpy(rows)]
+    return array[rows, ...] if isinstance(rows, slice) else take(array, rows, axis=0)
 
 
 def unlabelled(X: Array) -> Block:
     """Rows to predict for: y has no columns."""
-    return Block(X, np.empty((len(X), 0)))
+    return Block(X, np.empty((X.shape[0], 0)))
 
 
 def join(*blocks: Block) -> Block:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._device import beside, namespace, take
 from .._typing import Array
 from .checks import group_codes
 from .layout import Layout
@@ -48,14 +49,18 @@ class _Key:
 
     def __call__(self, block: Block) -> Array:
         cells, groups = self.layout.cells(block.X)
+        xp = namespace(cells)
         if self.has_gaps:
-            cells = np.where(np.isnan(cells), self.low - np.pi / self._spans, cells)
-        turns = cells @ self.rates - self.low @ self.rates
+            fills = beside(self.low - np.pi / self._spans, cells)
+            cells = xp.where(xp.isnan(cells), fills, cells)
+        turns = xp.matmul(cells, beside(self.rates, cells))
+        turns -= float(self.low @ self.rates)
         if self.layout.is_ragged:  # Bags with equal totals must differ too.
             turns = groups.sum(turns % 1 + np.sin(2 * np.pi * (turns % 1) + 1))
-        keys = np.column_stack([turns + (block.y - self.y_low) @ self.y_rates, turns])
-        keys += np.sqrt(0.5)  # Keeps the least row away from the point of wrapping.
-        return keys - np.floor(keys)
+        of_y = (block.y - beside(self.y_low, cells)) @ beside(self.y_rates, cells)
+        keys = xp.stack([turns + of_y, turns], axis=1)
+        keys += 0.5**0.5  # Keeps the least row away from the point of wrapping.
+        return keys - xp.floor(keys)
 
     @property
     def _spans(self) -> Array:
@@ -177,9 +182,9 @@ def _rates(low: Array, high: Array, rng: np.random.Generator) -> Array:
 
 def _draw(key: _Key, fraction: float, block: Block) -> _Gathered:
     keys = key(block)
-    chosen = np.flatnonzero(keys[:, 0] <= fraction)
-    drawn = _Drawn(block.take(chosen), np.ones(len(chosen)), chosen, keys[chosen])
-    return len(keys), [drawn]
+    (chosen,) = namespace(keys).nonzero(keys[:, 0] <= fraction)
+    repeats, keys = np.ones(chosen.shape[0]), take(keys, chosen, axis=0)
+    return block.n_rows, [_Drawn(block.take(chosen), repeats, chosen, keys)]
 
 
 def _gather(size: float, left: _Gathered, right: _Gathered) -> _Gathered:

@@ -1,11 +1,12 @@
 """The first pass: it checks all values, counts the rows, and finds their range."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from .._device import to_host
+from .._device import is_foreign, namespace, to_numpy
 from .._typing import Array
 from .checks import refuse_infinity, require_finite, require_groups
 from .layout import Layout
@@ -62,23 +63,24 @@ def _survey(layout: Layout, block: Block) -> Survey:
     require_finite(block.y, "y")
     if block.groups is not None:
         require_groups(block.groups)
-    cells = layout.cells(block.X).values
-    low, high = _extremes(np.minimum, cells), _extremes(np.maximum, cells)
+    cells, xp = layout.cells(block.X).values, namespace(block.X)
+    low, high = _extremes(xp.min, cells), _extremes(xp.max, cells)
     has_gaps = bool(np.isnan(low).any())
     if has_gaps:
-        low, high = _extremes(np.fmin, cells), _extremes(np.fmax, cells)
+        cells = to_numpy(cells)
+        low, high = _extremes(np.fmin.reduce, cells), _extremes(np.fmax.reduce, cells)
     refuse_infinity(np.r_[low, high])
-    n_rows, y_range = len(block.y), (block.y.min(axis=0), block.y.max(axis=0))
-    weight = float(n_rows if block.weight is None else block.weight.sum())
-    return Survey(n_rows, weight, low, high, *y_range, has_gaps)
+    y_range = xp.min(block.y, axis=0), xp.max(block.y, axis=0)
+    weight = float(block.n_rows if block.weight is None else xp.sum(block.weight))
+    return Survey(block.n_rows, weight, low, high, *y_range, has_gaps)
 
 
-def _extremes(reduction: np.ufunc, cells: Array) -> Array:
-    whole = len(cells) // _FOLD * _FOLD
-    if whole and isinstance(cells, np.ndarray) and cells.flags.c_contiguous:
-        folded = reduction.reduce(cells[:whole].reshape(whole // _FOLD, -1))
+def _extremes(reduction: Callable[..., Array], cells: Array) -> Array:
+    whole = cells.shape[0] // _FOLD * _FOLD
+    if whole and not is_foreign(cells) and cells.flags.c_contiguous:
+        folded = reduction(cells[:whole].reshape(whole // _FOLD, -1), axis=0)
         cells = np.vstack([folded.reshape(_FOLD, -1), cells[whole:]])
-    return to_host(reduction.reduce(cells)).astype(float)
+    return to_numpy(reduction(cells, axis=0)).astype(float)
 
 
 def require_constant_extras(rows: Training, layout: Layout) -> None:
@@ -89,14 +91,15 @@ def require_constant_extras(rows: Training, layout: Layout) -> None:
 
 def _check_extras(layout: Layout, block: Block) -> None:
     cells, groups = layout.cells(block.X)
-    steps = cells.reshape(-1, layout.image[2] + layout.n_extras)[:, layout.image[2] :]
+    xp, n_channels = namespace(cells), layout.image[2]
+    steps = xp.reshape(cells, (-1, n_channels + layout.n_extras))[:, n_channels:]
     if not layout.is_ragged:
-        by_row = steps.reshape(len(cells), -1, layout.n_extras)
-        if (by_row == by_row[:, :1]).all():
+        by_row = xp.reshape(steps, (block.n_rows, -1, layout.n_extras))
+        if xp.all(by_row == by_row[:, :1, :]):
             return
-    steps = to_host(steps)
-    lengths = np.broadcast_to(groups.lengths, len(block.y))
-    starts = (np.cumsum(lengths) - lengths) * (len(steps) // len(cells))
+    steps = to_numpy(steps)
+    lengths = np.broadcast_to(groups.lengths, block.n_rows)
+    starts = (np.cumsum(lengths) - lengths) * (len(steps) // cells.shape[0])
     low, high = (f.reduceat(steps, starts).astype(float) for f in (np.fmin, np.fmax))
     if varies(low, high).any():
         raise ValueError(

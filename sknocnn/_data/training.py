@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from .._device import namespace
 from .checks import require_weights
 from .rows import ArrayRows, Block, Rows, add, join
 
@@ -52,16 +53,19 @@ def _listed(block: Block) -> tuple[list[Block]]:
 
 
 def _with_weight(block: Block) -> Block:
-    if block.weight is None or 0 < block.weight.min() <= block.weight.max() < np.inf:
+    if (weight := block.weight) is None:
         return block
-    require_weights(block.weight)
-    return block.take(np.flatnonzero(block.weight))
+    xp = namespace(weight)
+    if 0 < xp.min(weight) <= xp.max(weight) < np.inf:
+        return block
+    require_weights(weight)
+    return block.take(xp.nonzero(weight)[0])
 
 
 def _apply(steps: tuple[Step, ...], function: Any, block: Block) -> Any:
     for step in steps:
         block = step(block)
-        if not len(block.y):
+        if not block.n_rows:
             return None
     return function(block)
 

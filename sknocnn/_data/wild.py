@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._device import DeviceArray, through_host
+from .._device import is_foreign
 from .._typing import Array
 from .gaps import count_gaps
 from .layout import Layout
@@ -31,8 +31,8 @@ class WildCells:
 
         Only the user's own gaps count as `missing`, as prediction will see no others.
         """
-        if isinstance(block.X, DeviceArray):
-            return through_host(self, block, place=block.X.place)
+        if is_foreign(block.X):
+            return block.through_host(self)
         block = block._replace(missing=count_gaps(self.layout, block.X))
         cells = self.layout.cells(block.X)
         is_wild = np.logical_or(*self._beyond(cells.values))

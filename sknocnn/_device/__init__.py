@@ -1,20 +1,39 @@
 """Arrays of other libraries, such as PyTorch and CuPy, which may lie on a GPU.
 
-The code for a block of rows is written once, in NumPy's words. A `DeviceArray` turns
-those into calls of its own array API namespace, so NumPy's arrays pay nothing. Block
-code need only make its row-sized arrays `like=` the block.
+Code that reads a block of rows is written once, against the block's array API
+namespace. The parameters stay on the host, and go `beside` the block when they are
+needed. A sum over the block's rows comes back with `to_numpy`.
 """
 
-from .array import DeviceArray, through_host, to_host
-from .functions import special_function
-from .place import Place, is_foreign, place_of, to_numpy
+from .arrays import (
+    beside,
+    cast,
+    clipped,
+    contiguous,
+    erf,
+    inner,
+    like,
+    namespace,
+    placement,
+    take,
+    through_host,
+)
+from .place import Place, is_foreign, place_of, to_host, to_numpy
 
 __all__ = [
-    "DeviceArray",
     "Place",
+    "beside",
+    "cast",
+    "clipped",
+    "contiguous",
+    "erf",
+    "inner",
     "is_foreign",
+    "like",
+    "namespace",
     "place_of",
-    "special_function",
+    "placement",
+    "take",
     "through_host",
     "to_host",
     "to_numpy",

@@ -20,7 +20,9 @@ class Place:
 
     @classmethod
     def of(cls, native: Any) -> "Place":
-        return cls(compat.array_namespace(native), compat.device(native))
+        """Each is made once, since listing a device's dtypes is slow."""
+        xp, device = compat.array_namespace(native), compat.device(native)
+        return _PLACES.setdefault((xp.__name__, str(device)), cls(xp, device))
 
     def __str__(self) -> str:
         return f"{self.library} on {self.device}"
@@ -34,10 +36,6 @@ class Place:
         """The device's own dtype for each of NumPy's that it has."""
         found = self.xp.__array_namespace_info__().dtypes(device=self.device)
         return {np.dtype(name): own for name, own in found.items()}
-
-    @cached_property
-    def numpy_dtypes(self) -> dict[Any, np.dtype[Any]]:
-        return {own: dtype for dtype, own in self.dtypes.items()}
 
     @property
     def has_double(self) -> bool:
@@ -58,20 +56,27 @@ class Place:
 
     def dtype(self, dtype: Any) -> Any:
         """The device's own for NumPy's, or else its widest of that kind."""
-        dtype = np.dtype(dtype)
-        if dtype not in self.dtypes:
-            kind = dtype.kind.replace("u", "i")
-            dtype = max(known for known in self.dtypes if known.kind == kind)
-        return self.dtypes[dtype]
+        return self.dtypes[self._nearest(np.dtype(dtype))]
 
-    def put(self, values: Any, dtype: Any = None) -> Any:
+    def put(self, values: Any) -> Any:
         """A copy of host values, as the library's own array."""
-        values = np.asarray(values, dtype)
-        own = self.dtype(values.dtype)
+        if is_foreign(values):
+            return values
+        values = np.asarray(values)
         if not values.ndim:  # Unlike a copy, this does not wait for the device.
+            own = self.dtype(values.dtype)
             return self.xp.full((), values.item(), dtype=own, device=self.device)
-        values = values.astype(self.numpy_dtypes[own], order="C")
+        values = values.astype(self._nearest(values.dtype), order="C")
         return self.xp.asarray(values, device=self.device)
+
+    def _nearest(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        if dtype in self.dtypes:
+            return dtype
+        kind = dtype.kind.replace("u", "i")
+        return max(known for known in self.dtypes if known.kind == kind)
+
+
+_PLACES: dict[tuple[str, str], Place] = {}
 
 
 def is_foreign(data: Any) -> bool:
@@ -93,6 +98,13 @@ def place_of(data: Any) -> Place | None:
 def to_numpy(data: Any) -> Any:
     """Another library's array as NumPy's. Anything else stays as it is."""
     return _fetch(data) if is_foreign(data) else data
+
+
+def to_host(value: Any) -> Any:
+    """The same for each array inside tuples and lists."""
+    if isinstance(value, tuple | list):
+        return getattr(value, "_make", type(value))(map(to_host, value))
+    return _fetch(value)[()] if is_foreign(value) else value
 
 
 def _fetch(native: Any) -> Array:

@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Any, Self
 
-import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.callback import with_callbacks
 from sklearn.utils.metaestimators import available_if
@@ -11,7 +10,7 @@ from sklearn.utils.metaestimators import available_if
 from .._data.convert import is_dask
 from .._data.rows import Rows
 from .._data.training import Training
-from .._device import DeviceArray, Place, is_foreign, to_numpy
+from .._device import beside, namespace, take, to_numpy
 from .._inference.prediction import Predictor
 from .._model.losses import LogLoss, Loss
 from .._typing import Array
@@ -208,10 +207,10 @@ class NonOverlappingCNNClassifier(ClassifierMixin, BaseCNN):
         chances = rows.concatenate(predictor.mean, classes.shape, predictor.width)
         if is_dask(chances):
             return chances.argmax(axis=1).map_blocks(classes.take, meta=classes[:0])
-        if not is_foreign(chances):
-            return _labels(classes, chances)
-        labels = _labels(classes, DeviceArray(chances, Place.of(chances)))
-        return getattr(labels, "native", labels)
+        index = namespace(chances).argmax(chances, axis=1)
+        if classes.dtype.kind not in "biuf":  # No device holds text.
+            return classes[to_numpy(index)]
+        return take(beside(classes, index), index, axis=0)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy.
@@ -232,9 +231,8 @@ class NonOverlappingCNNClassifier(ClassifierMixin, BaseCNN):
         """
         if (rows := self._scored_rows(X, y, sample_weight)) is None:
             return super().score(X, y, sample_weight)
-        predictor = self._predictor()
-        likeliest = partial(_likeliest, predictor, to_numpy(self.classes_))
-        return score.accuracy(rows, likeliest, predictor.width)
+        predictor, classes = self._predictor(), to_numpy(self.classes_)
+        return score.accuracy(rows, predictor.mean, classes, predictor.width)
 
     def _targets(
         self, rows: Rows, reset: bool, **options: Any
@@ -248,14 +246,3 @@ class NonOverlappingCNNClassifier(ClassifierMixin, BaseCNN):
 def _log_chances(predictor: Predictor, X: Array) -> Array:
     assert isinstance(predictor.loss, LogLoss)
     return predictor.loss.log_chances(predictor.raw(X))
-
-
-def _likeliest(predictor: Predictor, classes: Array, X: Array) -> Array:
-    return _labels(classes, predictor.mean(X))
-
-
-def _labels(classes: Array, chances: Any) -> Array:
-    """Beside the chances, unless they are text, which no device holds."""
-    if classes.dtype.kind in "biuf":
-        classes = np.asarray(classes, like=chances)
-    return classes[chances.argmax(axis=1)]

@@ -43,11 +43,6 @@ def placed(attributes: dict[str, Any], place: Place | None) -> dict[str, Any]:
     return attributes if place is None else _converted(attributes, place.put)
 
 
-def beside(values: Any, other: Any) -> Any:
-    """Host values, in the kind and place of the `other` array."""
-    return Place.of(other).put(values) if is_foreign(other) else values
-
-
 def require_same_place(estimator: Any, X: Any, method: str) -> None:
     """A NumPy model, such as one from a pickle, may read X anywhere."""
     own = place_of(estimator.coef_)

@@ -13,7 +13,7 @@ from .._data.checks import require_columns
 from .._data.convert import as_groups, as_numbers, as_values, is_dask, refuse_lazy
 from .._data.device_rows import DeviceRows, on_device
 from .._data.rows import ArrayRows, Block, Rows, unlabelled
-from .._device import Place, place_of, to_host, to_numpy
+from .._device import Place, beside, cast, is_foreign, place_of, to_numpy
 from .._typing import Array
 from .columns import check_labels, check_shape, first_frame
 
@@ -55,16 +55,16 @@ def training_rows(
 
     place = place_of(X)
     if place and not place.has_double:  # Sampling keys and exact fits need it.
-        place, features = None, to_host(features)
-    y = _vector(y, "y", len(features), place, labels)
+        place, features = None, to_numpy(features)
+    n_rows = features.shape[0]
+    y = _vector(y, "y", n_rows, place, labels)
     if isinstance(weight, float):
-        weight = np.full(len(y), weight, like=features)
+        weight = beside(np.full(n_rows, weight), features)
     elif weight is not None:
-        weight = _vector(weight, "sample_weight", len(y), place)
+        weight = _vector(weight, "sample_weight", n_rows, place)
     if groups is not None:
-        groups = _vector(groups, "groups", len(y), None, labels=True)
-    block = Block(features, y, weight, groups)
-    return DeviceRows(block, place) if place else ArrayRows(block)
+        groups = _vector(groups, "groups", n_rows, None, labels=True)
+    return (DeviceRows if place else ArrayRows)(Block(features, y, weight, groups))
 
 
 def query_rows(estimator: Any, X: Any) -> Rows:
@@ -74,9 +74,7 @@ def query_rows(estimator: Any, X: Any) -> Rows:
         from .._data.dask_input import query
 
         return query(features)
-    if not isinstance(features, np.ndarray):
-        return DeviceRows(unlabelled(features), features.place)
-    return ArrayRows(unlabelled(features))
+    return (DeviceRows if is_foreign(features) else ArrayRows)(unlabelled(features))
 
 
 def exposed_rows(estimator: Any, X: Any, exposure: Any) -> Rows:
@@ -140,9 +138,9 @@ def _features(estimator: Any, X: Any, reset: bool) -> Any:
     shape = array.shape[1:]
     if not 1 <= len(shape) <= 3 or not all(size > 0 for size in shape):
         raise ValueError(
-            f"X has shape {array.shape}, but {type(estimator).__name__} reads (rows, "
-            "features), (rows, steps, channels) or (rows, height, width, channels), "
-            "of known and positive sizes. Reshape your data to one of them."
+            f"X has shape {tuple(array.shape)}, but {type(estimator).__name__} reads "
+            "(rows, features), (rows, steps, channels) or (rows, height, width, "
+            "channels), of known and positive sizes. Reshape your data to one of them."
         )
     check_shape(estimator, tuple(map(int, shape)), reset)
     return array
@@ -163,10 +161,10 @@ def _vector(
         values = column_or_1d(values, warn=name == "y", input_name=name)
     if place:
         values = on_device(values, place, name)
-        values = values if labels else values.astype(float, copy=False)
-    if len(values) != n_rows:
+        values = values if labels else cast(values)
+    if values.shape[0] != n_rows:
         raise ValueError(
             f"Found inconsistent numbers of samples: X has {n_rows} rows, but {name} "
-            f"has {len(values)}."
+            f"has {values.shape[0]}."
         )
     return values

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._data.checks import require_finite, require_weights
 from .._data.rows import Block, Rows
-from .._device import to_numpy
+from .._device import beside, cast, is_foreign, namespace, to_numpy
 from .._fit.problem import NO_WEIGHT
 from .._typing import Array
 
@@ -21,11 +21,20 @@ class ClassEncoder:
     weights: Array
 
     def __call__(self, block: Block) -> Block:
-        is_own = np.asarray(block.y[:, None] == self.classes, like=block.X)
-        block = block._replace(y=is_own * self.weights)
+        xp, y = namespace(block.X), one_hot(block, self.classes)
+        block = block._replace(y=y * beside(self.weights, y))
         if self.weights.all():
             return block
-        return block.take(np.flatnonzero(block.y.sum(axis=1)))
+        return block.take(xp.nonzero(xp.sum(block.y, axis=1))[0])
+
+
+def one_hot(block: Block, classes: Array) -> Array:
+    """1 where a row's label is the class. Only numbers are compared on a device."""
+    y = block.y
+    if not (is_foreign(y) and classes.dtype.kind in "biuf"):
+        return cast(beside(to_numpy(y)[:, None] == classes, block.X))
+    dtype = np.result_type(classes, to_numpy(y[:0]))
+    return cast(cast(y, dtype)[:, None] == beside(classes.astype(dtype), y))
 
 
 def class_encoder(
@@ -105,7 +114,7 @@ def _declared(known: Array | None, classes: Any, seen: Array) -> Array:
 def _class_totals(block: Block) -> tuple[Array, Array]:
     require_weights(block.weights())
     try:
-        classes, index = np.unique(block.y, return_inverse=True)
+        classes = np.unique(to_numpy(namespace(block.y).unique_values(block.y)))
         is_missing = (classes != classes).any()
     except TypeError:
         is_missing = True
@@ -121,7 +130,11 @@ def _class_totals(block: Block) -> tuple[Array, Array]:
                 f"Unknown label type: continuous. y holds {label}, which is not a "
                 "class. Use the regressor, or convert the labels to strings."
             )
-    return classes, np.bincount(index, block.weights())
+    if is_foreign(block.y):
+        return classes, block.weights() @ one_hot(block, classes)
+    return classes, np.bincount(
+        classes.searchsorted(block.y), to_numpy(block.weights())
+    )
 
 
 def _merged(

@@ -14,6 +14,7 @@ from sklearn.utils.metaestimators import available_if
 
 from .._data.rows import Block, Rows
 from .._data.training import Training
+from .._device import namespace
 from .._inference.prediction import Predictor, Uncertainty
 from .._model.losses import LOSSES, LogLoss, Loss, Quantile
 from ..activations import Activation
@@ -283,7 +284,7 @@ def _index_of_targets(loss: Loss) -> Any:
 
 
 def _with_target_axis(block: Block) -> Block:
-    return block._replace(y=block.y.reshape(len(block.y), -1))
+    return block._replace(y=namespace(block.y).reshape(block.y, (block.n_rows, -1)))
 
 
 def _levels(quantile: Any) -> Any:

@@ -13,7 +13,9 @@ from sklearn.metrics import d2_pinball_score
 
 from .._data.checks import require_finite, require_weights
 from .._data.rows import Block, Rows
+from .._device import namespace, to_host
 from .._typing import Array
+from .labels import one_hot
 
 Predict = Callable[[Array], Array]
 Squares = tuple[int, float, Array, Array, Array]
@@ -46,26 +48,27 @@ def pinball_d2(rows: Rows, predict: Predict, levels: Array, width: int = 0) -> f
     return float(np.mean(scores))
 
 
-def accuracy(rows: Rows, predict: Predict, width: int = 0) -> float:
-    """As `sklearn.metrics.accuracy_score`. `predict` gives labels like those in y."""
-    hits, total = rows.reduce(partial(_hits, predict), width=width)
+def accuracy(rows: Rows, predict: Predict, classes: Array, width: int = 0) -> float:
+    """As `sklearn.metrics.accuracy_score`. `predict` gives the classes' chances."""
+    hits, total = rows.reduce(partial(_hits, predict, classes), width=width)
     _require_weight(total)
     return float(hits / total)
 
 
 def _squares(predict: Predict, block: Block) -> Squares:
     """The count, total weight, mean of y, and squares about it and the prediction."""
-    y, weight = block.y.reshape(len(block.y), -1), block.weights()
+    xp, weight = namespace(block.y), block.weights()
+    y = xp.reshape(block.y, (block.n_rows, -1))
     require_finite(y, "y")
     require_weights(weight)
-    total = weight.sum()
-    mean = y[0] + weight @ (y - y[0]) / total if total else 0 * y[0]  # Exact.
+    total, first = float(xp.sum(weight)), y[0, :]
+    mean = first + weight @ (y - first) / total if total else 0 * first  # Exact.
     if (predicted := predict(block.X)).shape != y.shape:
         raise ValueError(
             f"y has {y.shape[1]} targets, but the model has {predicted.shape[1]}."
         )
     error = y - predicted
-    return len(y), total, mean, weight @ (y - mean) ** 2, weight @ error**2
+    return block.n_rows, total, mean, weight @ (y - mean) ** 2, weight @ error**2
 
 
 def _merge_squares(a: Squares, b: Squares) -> Squares:
@@ -79,13 +82,15 @@ def _beside_predictions(predict: Predict, block: Block) -> tuple[list[Array]]:
     if block.y.ndim > 1:
         raise ValueError(f"Quantile levels are of one target, not {block.y.shape[1]}.")
     require_weights(block.weights())
-    return ([np.column_stack([block.y, block.weights(), predict(block.X)])],)
+    return ([np.column_stack(to_host([block.y, block.weights(), predict(block.X)]))],)
 
 
-def _hits(predict: Predict, block: Block) -> tuple[float, float]:
-    weight = block.weights()
+def _hits(predict: Predict, classes: Array, block: Block) -> tuple[float, float]:
+    xp, weight = namespace(block.X), block.weights()
     require_weights(weight)
-    return weight @ (predict(block.X).reshape(block.y.shape) == block.y), weight.sum()
+    likeliest = xp.argmax(predict(block.X), axis=1, keepdims=True)
+    hits = xp.take_along_axis(one_hot(block, classes), likeliest, axis=1)
+    return float(weight @ hits[:, 0]), float(xp.sum(weight))
 
 
 def _require_weight(total: float) -> None:

@@ -5,11 +5,11 @@ from typing import Any
 from sklearn.utils.validation import check_is_fitted
 
 from .._data.threads import serial_blas
+from .._device import beside
 from .._fit.conclusion import Fit
 from .._inference.importances import Summary, summarise_rows
 from .._typing import Array
 from . import storage
-from .devices import beside
 
 
 def dump_summary(fit: Fit) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from .._data.rows import ArrayRows, Block
-from .._device import DeviceArray, through_host
+from .._device import is_foreign
 from .._inference.prediction import Predictor
 from .._model.formula import to_formula
 from .._model.losses import RegressionLoss
@@ -32,8 +32,8 @@ class _Unbiased:
     def __call__(self, block: Block) -> Block:
         predictor, loss = self.predictor, self.predictor.loss
         assert isinstance(loss, RegressionLoss)
-        if isinstance(block.X, DeviceArray):
-            return through_host(self, block, place=block.X.place)
+        if is_foreign(block.X):
+            return block.through_host(self)
         found = predictor.gaps.completions(block.X, _TRAINING_DRAWS)
         averaged = loss.averaged(predictor.raw_draws(found))
         y = loss.carried(block.y, averaged, predictor.formula.raw(found.X))

@@ -6,6 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from .._data.dependence import find_suspects
+from .._data.rows import Block
+from .._device import namespace
 from .._inference.fitted import Model
 from .._inference.score_test import Additions
 from .._model.formula import kernel_scales, to_formula
@@ -63,7 +65,7 @@ class _Risk:
         if self.n_blocks > 1:
             block = rows.rows.strided(step % self.n_blocks, self.n_blocks)
             # A block with no weight has no mean gradient, so all rows stand in for it.
-            if weight := block.reduce(lambda part: (part.weights().sum(),)):
+            if weight := block.reduce(_total_weight):
                 rows = replace(rows, rows=block, total_weight=weight[0])
         unused = ByParameters(np.empty((0, 0)))
         local = MeanLoss(self.network, rows, lambda _: unused).evaluate(parameters)
@@ -74,8 +76,8 @@ class _Risk:
     def check(self, parameters: Array) -> tuple[Quadratic, bool]:
         objective = MeanLoss(self.network, self.rows, self._curvature)
         local = objective.evaluate(parameters)
-        if not local.is_finite:
-            return local, False
+        if not (local.is_finite and len(parameters)):  # Rows of zeros leave none.
+            return local, local.is_finite
         # Short steps may only mean a small learning rate; Newton's step cannot.
         gradient = local.gradient + self.ridge * parameters
         least = 1e-9 * local.curvature.diagonal().mean()
@@ -94,6 +96,10 @@ class _Risk:
             largest = float(np.linalg.norm(vector)) + 1e-300
             vector /= largest
         return 0.5 / largest
+
+
+def _total_weight(block: Block) -> tuple[float]:
+    return (float(namespace(block.X).sum(block.weights())),)
 
 
 def leaves_choices(settings: Settings) -> bool:
@@ -154,7 +160,7 @@ def _descend(
     learning_rate, resample = settings.fixed_step
     problem.monitor.begin("all rows")
     rows, parameters = problem.all_rows(np.float64), start.parameters
-    most_blocks = rows.n_rows // (ROWS_A_PARAMETER * len(parameters))
+    most_blocks = rows.n_rows // (ROWS_A_PARAMETER * max(len(parameters), 1))
     n_blocks = max(2, min(settings.max_iter, most_blocks)) if resample else 1
     penalty = replace(penalty, is_adaptive=False)
     ridge = penalty.strengths / rows.n_effective

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
+from .._device import cast, like, namespace, to_numpy
 from .._linalg import cholesky, invert_factor
+from .._model.batch import Pass
 from .._model.formula import kernel_scales
 from .._model.losses import Fisher, Loss
 from .._model.network import Network
@@ -20,6 +22,7 @@ from .._optim.objective import (
     mean_local,
 )
 from .._typing import Array
+from ..activations import applied, is_bent
 from .fitted import Model
 from .score_test import Additions
 
@@ -72,23 +75,23 @@ def _sums(
         difference = _left_out(loss, chunk, run.raw, jacobian.by_kernels(), sums[-1])
     else:
         dense = network.jacobian(run)
-        lines = dense[:, :, network.slices["kernels"]].T
+        lines = batch.xp.permute_dims(dense[:, :, network.slices["kernels"]], (2, 1, 0))
         difference = _left_out(loss, chunk, run.raw, lines)
         sums = list(form.dense_sums(chunk, run.raw, dense))
     blocks: Any = 0.0
-    is_bent = (
-        with_residual and network.activation.second_derivative is not np.zeros_like
-    )
-    gradient = loss.gradient(run.raw, y)
-    if (
-        network.slices["kernels"].stop
-        and is_bent
-        and np.abs(gradient).max() > _ROUNDING
-    ):
-        scale = network.activation.second_derivative(batch.project(network.kernels))
-        scale = scale * network.hidden_vjp(run, shares[:, None] * gradient)
-        blocks = _weighted_outer_sums(network.kernel_features(batch).T, scale)
+    if with_residual and network.slices["kernels"].stop and is_bent(network.activation):
+        gradient = loss.gradient(run.raw, y)
+        if batch.xp.max(abs(gradient)) > _ROUNDING:
+            bends = residual_bends(network, run, shares[:, None] * gradient)
+            blocks = _weighted_outer_sums(network.kernel_features(batch).T, bends)
     return *sums, blocks, difference, *additions.of_residual(run, chunk, loss)
+
+
+def residual_bends(network: Network, run: Pass, cotangent: Array) -> Array:
+    """The second derivative of Σ cotangent · raw by each kernel · patch."""
+    z = run.batch.project(network.kernels)
+    bends = applied(network.activation.second_derivative, z)
+    return like(bends, z) * network.hidden_vjp(run, cotangent)
 
 
 def _left_out(
@@ -104,9 +107,10 @@ def _left_out(
     bends, known = loss.fisher(raw, chunk.y), 0.0 if arrow is None else arrow.kernels
     if exact is not None:
         bends, known = Fisher(exact.weights - bends.weights), 0.0
-    lines = lines.swapaxes(1, 2)
+    xp = namespace(lines)
+    lines = xp.matrix_transpose(lines)
     weighted = bends.weighted(chunk.shares).times(lines)
-    return np.tensordot(weighted, lines, ((1, 2), (1, 2))) - known
+    return to_numpy(xp.tensordot(weighted, lines, axes=((1, 2), (1, 2)))) - known
 
 
 def residual_effect(
@@ -116,7 +120,7 @@ def residual_effect(
 
     At a teacher that term is noise, with a mean of 0. This is its standard error.
     """
-    if network.activation.second_derivative is np.zeros_like:
+    if not is_bent(network.activation):
         return 0.0
     if network.n_outputs > 1:
         return np.inf
@@ -126,8 +130,7 @@ def residual_effect(
 
     def sums(chunk: Chunk) -> tuple[float, Array]:
         batch, run = chunk.batch, network.forward(chunk.batch)
-        bends = network.activation.second_derivative(batch.project(network.kernels))
-        bends = bends * network.hidden_vjp(run, np.ones((1, 1)))
+        bends = residual_bends(network, run, np.ones((1, 1)))
         terms = batch.groups.sum(bends * batch.project(directions) ** 2).sum(axis=0)
         weighted = (
             chunk.shares * rows.loss.fisher(run.raw, chunk.y).weights[:, 0] * terms
@@ -144,13 +147,13 @@ def residual_effect(
 
 def _weighted_outer_sums(columns: Array, weights: Array) -> Array:
     """Σ weight · x xᵀ over the columns x, for each line of `weights`."""
-    size, count = columns.shape
-    step, sums = max(_VALUES_AT_ONCE // (len(weights) * size), 1), 0.0
+    xp, (size, count), n_lines = namespace(columns), columns.shape, weights.shape[0]
+    step, sums = max(_VALUES_AT_ONCE // (n_lines * size), 1), 0.0
     for start in range(0, count, step):
         part = slice(start, min(start + step, count))
         weighted = weights[:, None, part] * columns[:, part]
-        sums = sums + weighted.reshape(len(weights) * size, -1) @ columns[:, part].T
-    return np.reshape(sums, (len(weights), size, size)).astype(float)
+        sums = sums + xp.reshape(weighted, (n_lines * size, -1)) @ columns[:, part].T
+    return cast(to_numpy(sums)).reshape(n_lines, size, size)
 
 
 def to_kernel_entries(network: Network) -> Array:

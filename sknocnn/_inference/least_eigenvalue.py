@@ -11,8 +11,9 @@ from .._model.network import Network
 from .._optim.objective import Chunk, Source
 from .._optim.products import linearised
 from .._typing import Array
+from ..activations import is_bent
 from .fitted import Model
-from .hessian import coef_factors, reduced_entries
+from .hessian import coef_factors, reduced_entries, residual_bends
 
 Operator = Callable[[Array], Array]  # On the lines of a matrix.
 
@@ -80,9 +81,8 @@ def _product(
     bend = (loss.hessian(run.raw, y) or loss.fisher(run.raw, y)).weighted(shares)
     part = replace(linearised(network, run, bend), features=[])
     own = None
-    if network.activation.second_derivative is not np.zeros_like:
-        own = network.activation.second_derivative(batch.project(network.kernels))
-        own = own * network.hidden_vjp(run, shares[:, None] * loss.gradient(run.raw, y))
+    if is_bent(network.activation):
+        own = residual_bends(network, run, shares[:, None] * loss.gradient(run.raw, y))
     return (part.product(kernels, kernels[:, :0], own)[0].astype(float),)
 
 

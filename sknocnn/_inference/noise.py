@@ -14,6 +14,7 @@ from .._data.layout import Layout
 from .._data.rows import Block
 from .._data.sample import Sample
 from .._data.survey import varies
+from .._device import beside, cast, contiguous, like, namespace, to_numpy
 from .._typing import Array
 
 _MOST_CURVES = 5
@@ -44,23 +45,23 @@ def variables(
     """What the noise may follow: the raw predictions, each entry's mean and spread over
     the patches, the linear term's features, and the count of gaps that are not open."""
     patches, groups = layout.extract(block.X)
-    entries = patches.T.copy()
+    xp, entries = namespace(patches), contiguous(patches.T)
     means = groups.mean(entries)
-    entries -= groups.spread(means)
-    spreads = np.sqrt(groups.mean(entries**2))
-    n_gaps = 0 * user_raw[:, 0]
+    spreads = xp.sqrt(groups.mean((entries - groups.spread(means)) ** 2))
+    n_gaps = 0 * user_raw[:, :1]
     if block.missing is not None:
-        n_gaps = block.missing @ np.resize(is_trained, len(layout.kinds)).astype(float)
+        is_counted = np.resize(is_trained, (len(layout.kinds), 1))
+        n_gaps = cast(block.missing) @ like(is_counted, n_gaps)
     linear = layout.linear_features(block.X)
-    return np.hstack([user_raw, means.T, spreads.T, linear, n_gaps[:, None]])
+    return xp.concat([user_raw, means.T, spreads.T, linear, n_gaps], axis=1)
 
 
 def factors(curves: Sequence[Curve], values: Array, n_targets: int) -> Array:
     """On each row's dispersion, from the `variables`: (n_rows, n_targets)."""
-    logs = np.zeros((len(values), n_targets), like=values)
+    logs = np.zeros((values.shape[0], n_targets))
     for target, variable, knots, heights in curves:
-        logs[:, target] += np.interp(values[:, variable], knots, heights)
-    return np.exp(logs)
+        logs[:, target] += np.interp(to_numpy(values[:, variable]), knots, heights)
+    return beside(np.exp(logs), values)
 
 
 def fit_curves(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from operator import iadd
 from typing import Any
 
@@ -13,7 +13,16 @@ from .._data.gaps import Completions, GapFiller
 from .._data.layout import Layout
 from .._data.rows import Block, unlabelled
 from .._data.survey import by_kind
-from .._device import DeviceArray, through_host, to_host
+from .._device import (
+    beside,
+    cast,
+    clipped,
+    like,
+    namespace,
+    take,
+    through_host,
+    to_numpy,
+)
 from .._model.batch import Batch
 from .._model.formula import Formula
 from .._model.losses import Loss, RegressionLoss, Spread
@@ -27,13 +36,14 @@ from .over_gaps import share_changes
 def incomplete_rows(layout: Layout, X: Array) -> Array:
     """Their indices. Infinity is refused."""
     cells, groups = layout.cells(X)
+    xp = namespace(cells)
     with np.errstate(invalid="ignore", over="ignore"):
         # One product finds both NaN and infinity.
-        is_odd = ~np.isfinite(cells @ np.zeros(cells.shape[1], cells.dtype))
-    if not is_odd.any():
+        is_odd = ~xp.isfinite(cells @ like(np.zeros(cells.shape[1]), cells))
+    if not xp.any(is_odd):
         return np.arange(0)
     refuse_infinity(cells)
-    return np.flatnonzero(groups.sum(1.0 * is_odd))
+    return np.flatnonzero(groups.sum(1.0 * to_numpy(is_odd)))
 
 
 @dataclass(frozen=True)
@@ -65,15 +75,17 @@ class Predictor:
     def raw_and_variance(self, X: Array) -> tuple[Array, Array]:
         """The variance is over the open gaps."""
 
+        xp = namespace(X)
+
         def of_complete(X: Array) -> Array:
             raw = self.formula.raw(X)
-            return np.stack([raw, np.zeros_like(raw)], axis=1)
+            return xp.stack([raw, xp.zeros_like(raw)], axis=1)
 
         def summary(draws: Array) -> Array:
             return np.stack([self.loss.averaged(draws), draws.var(axis=0)], axis=1)
 
         both = self._by_rows(of_complete, summary, self.raw_draws, X)
-        return both[:, 0], both[:, 1]
+        return both[:, 0, :], both[:, 1, :]
 
     def mean(self, X: Array) -> Array:
         """The inverse link of the raw prediction."""
@@ -81,7 +93,8 @@ class Predictor:
 
     def shares(self, with_linear: bool, X: Array) -> Array:
         shares = self._by_rows(self._shares, self._mean_shares, self._share_draws, X)
-        return shares[..., : len(self.formula.coef) + with_linear].reshape(len(X), -1)
+        shares = shares[..., : len(self.formula.coef) + with_linear]
+        return namespace(X).reshape(shares, (X.shape[0], -1))
 
     def _by_rows(
         self,
@@ -96,10 +109,12 @@ class Predictor:
             return of_complete(X)
         with np.errstate(invalid="ignore"):
             values = of_complete(X)
-        values[incomplete] = summary(
-            draws(self.gaps.completions(to_host(X[incomplete])))
-        )
-        return values
+        rows = to_numpy(unlabelled(X).take(incomplete).X)
+        averaged = beside(summary(draws(self.gaps.completions(rows))), X)
+        # The standard has no writing by index.
+        places = np.arange(X.shape[0])
+        places[incomplete] = len(places) + np.arange(len(incomplete))
+        return take(namespace(X).concat([values, averaged]), places, axis=0)
 
     def _gap_share(self, found: Completions) -> Array | float:
         weights = self.formula.weights.gaps
@@ -107,8 +122,9 @@ class Predictor:
 
     def _shares(self, X: Array) -> Array:
         """Shaped (n_rows, n_outputs, n_kernels + 1)."""
-        shares = self.formula.kernel_shares(X), self.formula.linear_share(X)[None]
-        return np.concatenate(shares).transpose(1, 2, 0)
+        xp, linear = namespace(X), self.formula.linear_share(X)[None, ...]
+        shares = xp.concat([self.formula.kernel_shares(X), linear])
+        return xp.permute_dims(shares, (1, 2, 0))
 
     def _share_draws(self, found: Completions) -> Array:
         shares = self._shares(found.X)
@@ -153,21 +169,20 @@ class Uncertainty:
         mean, variance = loss.inverse_link(raw), self._variance(filled, from_gaps)
         noise = self._dispersions(filled, raw)
         stds = (loss.std(mean, Spread(variance, each)) for each in (noise, 0 * noise))
-        return np.stack([mean, *stds], axis=1)
+        return namespace(X).stack([mean, *stds], axis=1)
 
     def interval(self, level: float, exposure: Any, block: Block) -> Array:
         """If the rows have an exposure each, those are the block's y."""
         if block.y.ndim == 1:
-            exposure = block.y[:, None]
+            exposure = to_numpy(block.y)[:, None]
         if exposure is not None and not np.all((exposure > 0) & (exposure < np.inf)):
             raise ValueError("exposure must be positive and finite.")
-        moments = self.moments(block.X)
-        if isinstance(moments, DeviceArray):  # Devices lack the quantile functions.
-            given = level, moments, exposure
-            return through_host(self._bounds, *given, place=moments.place)
-        return self._bounds(level, moments, exposure)
+        # Devices lack the quantile functions.
+        return through_host(
+            partial(self._bounds, level, exposure), self.moments(block.X)
+        )
 
-    def _bounds(self, level: float, moments: Array, exposure: Any) -> Array:
+    def _bounds(self, level: float, exposure: Any, moments: Array) -> Array:
         means, stds, of_means = moments.transpose(1, 2, 0)[..., None]
         usual = self.model.survey.weight / self.model.survey.n_rows
         if exposure is not None:
@@ -202,19 +217,18 @@ class Uncertainty:
         if not model.noise_curves:
             return usual
         values = variables(model.gaps.layout, filled, raw, model.gaps.is_trained)
-        each = usual * factors(model.noise_curves, values, loss.n_targets)
-        return np.maximum(each, loss.least_dispersions)
+        each = beside(usual, raw) * factors(model.noise_curves, values, loss.n_targets)
+        return clipped(each, low=loss.least_dispersions)
 
     def _variance(self, filled: Block, from_gaps: Array) -> Array:
         """Of the raw prediction. `from_gaps` is in the user's raw units."""
         model, network, X = self.model, self.model.network, filled.X
-        variance = np.zeros(from_gaps.shape, like=X)
+        xp, variance = namespace(X), from_gaps / like(model.loss.scale**2, from_gaps)
         if len(network.parameters):  # A plain network on rows of zeros has none.
             run = network.forward(Batch(network.frame, X, missing=filled.missing))
-            covariances = self.inverse.row_covariances(network, run)
-            variance = np.maximum(np.einsum("naa->na", covariances), 0)
-        variance *= self.noise / model.n_effective
-        return variance + self._beyond_the_data(X) + from_gaps / model.loss.scale**2
+            own = xp.linalg.diagonal(self.inverse.row_covariances(network, run))
+            variance += clipped(own, low=0) * beside(self.noise / model.n_effective, X)
+        return variance + self._beyond_the_data(X)
 
     def _beyond_the_data(self, X: Array) -> Array | float:
         """Past a feature's range, a fitted curve may as well keep a typical slope.
@@ -226,13 +240,13 @@ class Uncertainty:
             return 0.0
         layout, kinds = frame.layout, frame.layout.kinds
         cells, groups = layout.cells(X)
-        low = by_kind(np.fmin, model.survey.low, kinds)[kinds]
-        high = by_kind(np.fmax, model.survey.high, kinds)[kinds]
-        excess = np.nan_to_num(np.maximum(np.maximum(low - cells, cells - high), 0))
+        low = np.nan_to_num(by_kind(np.fmin, model.survey.low, kinds), nan=-np.inf)
+        high = np.nan_to_num(by_kind(np.fmax, model.survey.high, kinds), nan=np.inf)
+        excess = abs((cells := cast(cells)) - clipped(cells, low[kinds], high[kinds]))
         spreads = np.linalg.norm(frame.loadings, axis=0)
         rates = np.zeros(len(kinds) + 1)
         each = np.divide(frame.sum_gain, spreads, 0 * spreads, where=spreads > 0)
         np.add.at(rates, layout.entries, np.broadcast_to(each, layout.entries.shape))
         explained = np.clip(1 - model.noise / model.loss.target_weights, 0, 1)
-        reach = groups.sum(excess @ rates[:-1])[:, None]
-        return explained / max(frame.size - 1, 1) * reach**2
+        reach = groups.sum(excess @ beside(rates[:-1], X))[:, None]
+        return beside(explained / max(frame.size - 1, 1), X) * reach**2

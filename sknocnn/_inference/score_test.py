@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from .._device import to_numpy
 from .._model.batch import Pass
 from .._model.jacobian import factored_jacobian
 from .._model.losses import Loss
@@ -58,7 +59,7 @@ class Additions:
                 total.vjp(values, batch, cotangents)
                 for values in (run.hidden, run.slope)
             ]
-            return np.vstack([*parts, cotangents.sum(axis=0)])
+            return np.vstack([*parts, to_numpy(batch.xp.sum(cotangents, axis=0))])
         return TERMS[name].vjp(run.hidden, batch, cotangents)
 
 

@@ -6,6 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from .._device import (
+    beside,
+    cast,
+    like,
+    namespace,
+    placement,
+    take,
+    to_host,
+    to_numpy,
+)
 from .._typing import Array
 from .frame import Frame
 
@@ -25,38 +35,45 @@ class Batch:
     ) -> None:
         self.frame, self.X, self.dtype = frame, frame.layout.ready(X), np.dtype(dtype)
         self.missing = missing  # As in a block.
-        self.groups = frame.layout.groups(X)
+        self.groups, self.xp = frame.layout.groups(X), namespace(X)
 
     def __len__(self) -> int:
-        return len(self.X)
+        return self.X.shape[0]
+
+    def put(self, values: Array) -> Array:
+        """Host values, beside the block and in its precision."""
+        return beside(values.astype(self.dtype), self.X)
 
     @cached_property
     def features(self) -> Array:
         """Shaped (n_patches in the block, frame.size)."""
-        patches = self.frame.layout.extract(self.X).values
-        features = np.ones((self.frame.size, len(patches)), self.dtype, like=patches)
-        features[:-1] = self.frame.basis.T @ (patches.T - self.frame.centre[:, None])
+        frame, patches = self.frame, self.frame.layout.extract(self.X).values
+        shape = frame.size, patches.shape[0]
+        features = self.xp.ones(shape, **placement(patches, self.dtype))
+        deviations = patches.T - beside(frame.centre[:, None], patches)
+        features[:-1, :] = like(beside(frame.basis.T, patches) @ deviations, features)
         return features.T
 
     @cached_property
     def bias_free_features(self) -> Array:
-        return (self.frame.bias_free.astype(self.dtype) @ self.features.T).T
+        return self.project(self.frame.bias_free).T
 
     def project(self, kernels: Array) -> Array:
         """Shaped (n_kernels, n_patches in the block)."""
-        return kernels.astype(self.dtype) @ self.features.T
+        return self.put(kernels) @ self.features.T
 
     def back_project(self, values: Array) -> Array:
-        """The transpose of `project`."""
-        return values @ self.features
+        """The transpose of `project`, on the host."""
+        return to_numpy(values @ self.features)
 
     @cached_property
     def pooled(self) -> Array:
         """Each row's mean patch, whitened: (n_rows, frame.size − 1)."""
-        patches = self.frame.layout.extract(self.X).values
-        means = np.einsum("nik->nk", patches.reshape(len(self), -1, patches.shape[1]))
-        means *= len(self) / len(patches)
-        return (means - self.frame.centre) @ self.frame.basis
+        frame, patches = self.frame, self.frame.layout.extract(self.X).values
+        by_row = self.xp.reshape(patches, (len(self), -1, patches.shape[1]))
+        shares = np.full(by_row.shape[1], 1 / by_row.shape[1])
+        means = beside(shares, patches) @ by_row
+        return (means - beside(frame.centre, means)) @ beside(frame.basis, means)
 
     @cached_property
     def linear_features(self) -> Array:
@@ -72,15 +89,17 @@ class Batch:
 
     @cached_property
     def gaps(self) -> Array:
+        matrix = self.frame.gaps
         if self.missing is None:
-            return np.zeros((len(self), self.frame.gaps.shape[1]), like=self.X)
-        return self.missing.astype(float) @ self.frame.gaps
+            return self.xp.zeros((len(self), matrix.shape[1]), **placement(self.X))
+        return cast(self.missing) @ beside(matrix, self.X)
 
     def _standardised(self, index: Array, centre: Array, factor: Array) -> Array:
         values = self.linear_features
-        is_all = len(index) == values.shape[1]
-        values = (values if is_all else values.take(index, axis=1)) - centre
-        values *= factor
+        if len(index) < values.shape[1]:
+            values = take(values, index, axis=1)
+        values = values - beside(centre, values)
+        values *= beside(factor, values)
         return values
 
 
@@ -95,8 +114,11 @@ class Pass:
     raw: Array  # (n_rows, n_outputs)
 
     @cached_property
-    def peak_places(self) -> Array:
-        return self.batch.groups.argmax(self.hidden)
+    def at_peaks(self) -> Array:
+        """1 at the patch where a kernel peaks in each row, and 0 elsewhere."""
+        groups, xp = self.batch.groups, self.batch.xp
+        places = xp.arange(self.hidden.shape[1], **placement(self.hidden, int))
+        return like(places == groups.spread(groups.argmax(self.hidden)), self.hidden)
 
 
 class RawBatch(Batch):
@@ -110,16 +132,12 @@ class RawBatch(Batch):
     def features(self) -> Array:
         return self.project(np.eye(self.frame.size)).T
 
-    @cached_property
-    def bias_free_features(self) -> Array:
-        return self.project(self.frame.bias_free).T
-
     def project(self, kernels: Array) -> Array:
-        raw = (kernels @ self.frame.to_user).astype(self.dtype)
+        raw = self.put(kernels @ self.frame.to_user)
         z = raw[:, :-1] @ self._patches.T
         z += raw[:, -1:]
         return z
 
     def back_project(self, values: Array) -> Array:
-        raw = np.column_stack([values @ self._patches, values.sum(axis=1)])
-        return raw @ self.frame.to_user.T
+        sums = values @ self._patches, self.xp.sum(values, axis=1)
+        return np.column_stack(to_host(sums)) @ self.frame.to_user.T

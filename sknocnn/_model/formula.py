@@ -9,8 +9,9 @@ import numpy as np
 
 from .._data.groups import Groups
 from .._data.layout import Layout
+from .._device import beside, like, namespace, placement
 from .._typing import Array
-from ..activations import Activation
+from ..activations import Activation, applied
 from .losses import Loss
 from .network import Network
 from .terms import POOLING_TERMS, TERMS, Pooling
@@ -54,30 +55,32 @@ class Formula:
     def projected(self, X: Array) -> tuple[Array, Groups]:
         """z, shaped (n_kernels, n_patches in the block), and the patches' groups."""
         patches, groups = self.layout.extract(X)
-        z = self.coef @ patches.T
-        z += self.kernel_bias[:, None]
+        z = like(self.coef, patches) @ patches.T
+        z += like(self.kernel_bias[:, None], z)
         return z, groups
 
     def hidden(self, X: Array) -> tuple[Array, Groups]:
         z, groups = self.projected(X)
-        return self.activation.function(z), groups
+        return applied(self.activation.function, z), groups
 
     def kernel_shares(self, X: Array) -> Array:
         """Shaped (n_kernels, n_rows, n_outputs)."""
         if by_pooling := self._shares_by_pooling(X):
             return reduce(iadd, by_pooling)
-        return np.zeros((len(self.coef), len(X), len(self.weights.intercept)), like=X)
+        shape = len(self.coef), X.shape[0], len(self.weights.intercept)
+        return namespace(X).zeros(shape, **placement(X))
 
     def linear_share(self, X: Array) -> Array:
         """Shaped (n_rows, n_outputs)."""
-        if not np.count_nonzero(self.weights.linear):
-            return np.zeros((len(X), len(self.weights.intercept)), like=X)
-        return self.layout.linear_features(X) @ self.weights.linear
+        xp, slopes = namespace(X), self.weights.linear
+        if not np.count_nonzero(slopes):
+            return xp.zeros((X.shape[0], slopes.shape[1]), **placement(X))
+        return xp.matmul(self.layout.linear_features(X), beside(slopes, X))
 
     def raw(self, X: Array) -> Array:
-        raw = self.linear_share(X) + self.weights.intercept
+        raw = self.linear_share(X) + beside(self.weights.intercept, X)
         if by_pooling := self._shares_by_pooling(X):
-            raw += reduce(iadd, by_pooling).sum(axis=0)
+            raw += namespace(X).sum(reduce(iadd, by_pooling), axis=0)
         return raw
 
     def _shares_by_pooling(self, X: Array) -> list[Array]:

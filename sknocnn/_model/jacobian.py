@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._device import cast, contiguous, like, namespace, placement
 from .._typing import Array
 from .batch import Pass
 from .network import Network
@@ -23,16 +24,17 @@ class Jacobian(NamedTuple):
 
     @property
     def n_kernel_entries(self) -> int:
-        return len(self.tangents) * self.tangents.shape[2]
+        return self.tangents.shape[0] * self.tangents.shape[2]
 
     def by_kernels(self, contrasts: Array | None = None) -> Array:
         """Shaped (n_kernel_entries, n_outputs, n_rows), or by class if contrasted."""
         loadings = self.loadings if contrasts is None else self.loadings @ contrasts
-        blends = loadings.swapaxes(1, 2)[:, None].astype(self.tangents.dtype)
+        xp = namespace(self.tangents)
+        blends = like(loadings.swapaxes(1, 2)[:, None], self.tangents)
         # A product over an axis of one entry is far slower than a plain one.
-        product = np.matmul if blends.shape[3] > 1 else np.multiply
-        lines = product(blends, self.tangents.swapaxes(1, 2))
-        return lines.reshape(self.n_kernel_entries, *lines.shape[2:])
+        product = xp.matmul if blends.shape[3] > 1 else xp.multiply
+        lines = product(blends, xp.permute_dims(self.tangents, (0, 2, 1, 3)))
+        return xp.reshape(lines, (self.n_kernel_entries, *lines.shape[2:]))
 
     def dense(self) -> Array:
         """Shaped (n_rows, n_outputs, n_parameters)."""
@@ -75,23 +77,21 @@ class Jacobian(NamedTuple):
 
 def factored_jacobian(network: Network, run: Pass, slack: float = 0.0) -> Jacobian:
     """It may leave out tangents that carry the share `slack` of the squared weights."""
-    batch, n_rows = run.batch, len(run.batch)
-    # Slopes of correlated columns nearly cancel, so they need double precision.
-    dtype = float if "columns" in network.weights else batch.dtype
-    parts = [run.features[name] for name in network.free_terms]
-    features = np.concatenate([run.raw[:, :0], *parts], axis=1, dtype=dtype)
+    batch, xp, n_rows = run.batch, run.batch.xp, len(run.batch)
+    parts = [run.raw[:, :0], *(run.features[name] for name in network.free_terms)]
+    dtype, options = network.jacobian_dtype(batch), placement(batch.X, batch.dtype)
+    features = xp.concat([cast(part, dtype) for part in parts], axis=1)
     if not network.slices["kernels"].stop:
-        tangents = np.empty((0, 1, 1, n_rows), batch.dtype, like=batch.X)
+        tangents = xp.empty((0, 1, 1, n_rows), **options)
         return Jacobian(tangents, np.empty((0, 1, network.n_outputs)), features)
-
     reduced, loadings = _with_fewest_outputs(network, slack)
     patches, count = network.kernel_features(batch), network.n_kernels
-    shape = n_rows, loadings.shape[1], count, patches.shape[1]
-    tangents = np.empty(shape, batch.dtype, like=batch.X)
+    tangents = xp.empty((n_rows, loadings.shape[1], count, patches.shape[1]), **options)
     for index, direction in enumerate(np.eye(loadings.shape[1])):
         slopes = run.slope * reduced.hidden_vjp(run, direction[None])
-        batch.groups.row_products(slopes, patches, out=tangents[:, index])
-    return Jacobian(tangents.transpose(2, 1, 3, 0).copy(), loadings, features)
+        batch.groups.row_products(slopes, patches, out=tangents[:, index, ...])
+    tangents = contiguous(xp.permute_dims(tangents, (2, 1, 3, 0)))
+    return Jacobian(tangents, loadings, features)
 
 
 def _with_fewest_outputs(network: Network, slack: float) -> tuple[Network, Array]:
@@ -108,6 +108,5 @@ def _with_fewest_outputs(network: Network, slack: float) -> tuple[Network, Array
         piece.reshape(-1, axes.shape[2]) for piece in np.split(axes, ends[:-1], 1)
     )
     weights = dict(zip(network.kernel_terms, pieces, strict=True))
-    return Network(
-        network.frame, network.activation, network.kernels, weights
-    ), loadings
+    reduced = Network(network.frame, network.activation, network.kernels, weights)
+    return reduced, loadings

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import accumulate, pairwise, starmap
 from operator import add
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
+from .._device import beside, like, placement, to_numpy
 from .._typing import Array
-from ..activations import Activation, value_and_slope
+from ..activations import Activation, applied, value_and_slope
 from .batch import Batch, Pass
 from .frame import Frame
 from .terms import TERMS
@@ -137,7 +138,7 @@ class Network:
     def hidden(self, batch: Batch) -> Array:
         if not self.n_kernels:
             return np.empty((0, 0), batch.dtype)
-        return self.activation.function(batch.project(self.kernels))
+        return applied(self.activation.function, batch.project(self.kernels))
 
     def predict(self, batch: Batch) -> Array:
         return self._raw(self._features(self.hidden(batch), batch))
@@ -154,7 +155,7 @@ class Network:
     def contributions(self, batch: Batch) -> Array:
         """Each kernel's part of the raw prediction: (n_rows, n_kernels, n_outputs)."""
         hidden = self.hidden(batch)
-        parts = np.zeros((self.n_kernels, len(batch), self.n_outputs), like=batch.X)
+        parts = np.zeros((self.n_kernels, len(batch), self.n_outputs))
         for name in self.kernel_terms:
             features = TERMS[name].features(hidden, batch)
             features = features.reshape(len(batch), self.n_kernels, -1)
@@ -163,13 +164,10 @@ class Network:
 
     def hidden_vjp(self, run: Pass, cotangent: Array) -> Array:
         """The derivative of Σ cotangent · raw by `hidden`, or what broadcasts to it."""
-        dtype = run.hidden.dtype
-        parts = (
-            TERMS[name].hidden_vjp(
-                run, (self.weights[name] @ cotangent.T).T.astype(dtype)
-            )
-            for name in self.kernel_terms
-        )
+        parts = []
+        for name in self.kernel_terms:
+            by_feature = beside(self.weights[name], cotangent) @ cotangent.T
+            parts.append(TERMS[name].hidden_vjp(run, like(by_feature, run.hidden).T))
         return reduce(add, parts)
 
     def vjp(self, run: Pass, cotangent: Array) -> Array:
@@ -180,46 +178,52 @@ class Network:
                 run.slope * self.hidden_vjp(run, cotangent)
             )
         weights = {
-            name: run.features[name].T @ cotangent.astype(run.features[name].dtype)
-            for name in self.free_terms
+            name: to_numpy(features.T @ like(cotangent, features))
+            for name, features in run.features.items()
+            if name in self.free_terms
         }
         return self._pack(kernels, weights)
 
     def jacobian(self, run: Pass) -> Array:
         """Shaped (n_rows, n_outputs, n_parameters)."""
-        batch, n_outputs = run.batch, self.n_outputs
+        batch, xp, n_outputs = run.batch, run.batch.xp, self.n_outputs
         shape = len(batch), n_outputs, len(self.parameters)
-        # Slopes of correlated columns nearly cancel, so they need double precision.
-        dtype = float if "columns" in self.weights else batch.dtype
-        jacobian = (np.zeros if n_outputs > 1 else np.empty)(shape, dtype, like=batch.X)
+        options = placement(batch.X, self.jacobian_dtype(batch))
+        jacobian = (xp.zeros if n_outputs > 1 else xp.empty)(shape, **options)
         for output, direction in enumerate(np.eye(n_outputs) if self.n_kernels else ()):
             features = self.kernel_features(batch)
             part = jacobian[:, output, self.slices["kernels"]]
             batch.groups.row_products(
                 run.slope * self.hidden_vjp(run, direction[None]),
                 features,
-                out=part.reshape(len(batch), self.n_kernels, features.shape[1]),
+                out=xp.reshape(part, (len(batch), self.n_kernels, features.shape[1])),
             )
         for name in self.free_terms:
-            where, features = self.slices[name], run.features[name]
+            where, features = self.slices[name], like(run.features[name], jacobian)
             for output in range(n_outputs):
-                jacobian[:, output, where][:, output::n_outputs] = features
+                own = slice(where.start + output, where.stop, n_outputs)
+                jacobian[:, output, own] = features
         return jacobian
+
+    def jacobian_dtype(self, batch: Batch) -> Any:
+        """Slopes of correlated columns nearly cancel, so they need double precision."""
+        return float if "columns" in self.weights else batch.dtype
 
     def first_jacobian(self, batch: Batch) -> Array:
         """That of a network of the first output alone: (n_rows, its parameters)."""
         weights = {name: values[:, :1] for name, values in self.weights.items()}
         single = replace(self, weights=weights)
-        return single.jacobian(single.forward(batch))[:, 0]
+        return single.jacobian(single.forward(batch))[:, 0, :]
 
     def _features(self, hidden: Array, batch: Batch) -> dict[str, Array]:
         return {name: TERMS[name].features(hidden, batch) for name in self.weights}
 
     def _raw(self, features: dict[str, Array]) -> Array:
-        raw = features["intercept"] @ self.weights["intercept"]
+        ones = features["intercept"]
+        raw = ones @ beside(self.weights["intercept"], ones)
         for name, part in features.items():
             if name != "intercept":
-                raw += part @ self.weights[name].astype(part.dtype)
+                raw += part @ like(self.weights[name], part)
         return raw
 
     def _free_parts(

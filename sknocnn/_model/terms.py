@@ -13,6 +13,7 @@ import numpy as np
 
 from .._data.groups import Groups
 from .._data.layout import Layout
+from .._device import like, placement, to_numpy
 from .._typing import Array
 from .batch import Batch, Pass
 from .frame import Frame
@@ -36,9 +37,9 @@ class Term(ABC):
         """What it adds to the fields of a `Formula`."""
 
     def vjp(self, hidden: Array, batch: Batch, cotangent: Array) -> Array:
-        """The features, transposed, times `cotangent`."""
+        """The features, transposed, times `cotangent`: on the host."""
         features = self.features(hidden, batch)
-        return features.T @ cotangent.astype(features.dtype)
+        return to_numpy(features.T @ like(cotangent, features))
 
     def hidden_vjp(self, run: Pass, cotangent: Array) -> Array:
         """The transpose of `features`, in `hidden`. One line may serve all rows."""
@@ -52,7 +53,7 @@ class Intercept(Term):
         return 1
 
     def features(self, hidden: Array, batch: Batch) -> Array:
-        return np.ones((len(batch), 1), like=batch.X)
+        return batch.xp.ones((len(batch), 1), **placement(batch.X))
 
     def to_formula(self, weights: Array, frame: Frame) -> dict[str, Array]:
         return {"intercept": weights[0]}
@@ -86,7 +87,7 @@ class Pooling(Term):
 
     def shares(self, hidden: Array, groups: Groups, field: Array) -> Array:
         """Each kernel's, in the user's units: (n_kernels, n_rows, n_outputs)."""
-        return self.pool(hidden, groups)[:, :, None] * field[:, None]
+        return self.pool(hidden, groups)[:, :, None] * like(field[:, None], hidden)
 
 
 class Sum(Pooling):
@@ -107,7 +108,7 @@ class Sum(Pooling):
         return layout.n_patches, n_kernels
 
     def shares(self, hidden: Array, groups: Groups, field: Array) -> Array:
-        return groups.by_position(hidden) @ field.swapaxes(0, 1)
+        return groups.by_position(hidden) @ like(field.swapaxes(0, 1), hidden)
 
 
 class Mean(Pooling):
@@ -132,9 +133,7 @@ class Peak(Pooling):
         return groups.max(hidden)
 
     def hidden_vjp(self, run: Pass, cotangent: Array) -> Array:
-        result = np.zeros_like(run.hidden)
-        np.put_along_axis(result, run.peak_places, cotangent.T, axis=1)
-        return result
+        return run.at_peaks * run.batch.groups.spread(cotangent.T)
 
 
 @dataclass(frozen=True)
@@ -151,22 +150,22 @@ class Positions(Term):
         return frame.sum_gain * frame.position_shapes[self.shapes]
 
     def features(self, hidden: Array, batch: Batch) -> Array:
-        shapes = self._shapes(batch.frame).astype(hidden.dtype)
-        loadings = hidden.reshape(len(hidden), len(batch), -1) @ shapes
-        return loadings.swapaxes(0, 1).reshape(len(batch), -1)
+        xp, shapes = batch.xp, like(self._shapes(batch.frame), hidden)
+        loadings = batch.groups.by_position(hidden) @ shapes
+        return xp.reshape(xp.permute_dims(loadings, (1, 0, 2)), (len(batch), -1))
 
     def vjp(self, hidden: Array, batch: Batch, cotangent: Array) -> Array:
-        by_patch = hidden.reshape(len(hidden), len(batch), -1).swapaxes(1, 2)
-        sums = self._shapes(batch.frame).T @ (by_patch @ cotangent.astype(hidden.dtype))
-        return sums.reshape(-1, cotangent.shape[1])
+        by_patch = batch.xp.matrix_transpose(batch.groups.by_position(hidden))
+        sums = to_numpy(by_patch @ like(cotangent, hidden))
+        return (self._shapes(batch.frame).T @ sums).reshape(-1, cotangent.shape[1])
 
     def hidden_vjp(self, run: Pass, cotangent: Array) -> Array:
-        hidden, batch = run.hidden, run.batch
-        shapes = self._shapes(batch.frame).astype(hidden.dtype)
-        by_kernel = cotangent.reshape(len(cotangent), len(hidden), -1).swapaxes(0, 1)
-        by_patch = np.asarray(by_kernel @ shapes.T, like=hidden)
-        by_row = np.broadcast_to(by_patch, (len(hidden), len(batch), len(shapes)))
-        return by_row.reshape(hidden.shape)
+        batch, xp, count = run.batch, run.batch.xp, run.hidden.shape[0]
+        shapes = like(self._shapes(batch.frame), cotangent)
+        by_row = xp.reshape(cotangent, (cotangent.shape[0], count, -1))
+        by_patch = xp.permute_dims(by_row, (1, 0, 2)) @ shapes.T
+        by_patch = xp.broadcast_to(by_patch, (count, len(batch), shapes.shape[0]))
+        return xp.reshape(by_patch, run.hidden.shape)
 
     def to_formula(self, weights: Array, frame: Frame) -> dict[str, Array]:
         by_kernel = weights.reshape(-1, self.width(frame), weights.shape[1])
@@ -184,12 +183,10 @@ class SharedSlopes(Term):
 
     def vjp(self, hidden: Array, batch: Batch, cotangent: Array) -> Array:
         # The mean patch is linear in X, so the rows can be summed first.
-        frame, totals = batch.frame, cotangent.sum(axis=0)
-        patches = frame.layout.extract(cotangent.T @ batch.linear_features).values
-        means = patches.reshape(len(totals), -1, patches.shape[1]).mean(axis=1)
-        return (
-            frame.mean_gain * ((means - totals[:, None] * frame.centre) @ frame.basis).T
-        )
+        frame, (sums, totals) = batch.frame, _linear_sums(batch, cotangent)
+        patches = frame.layout.extract(sums).values
+        means = patches.reshape(len(sums), -1, patches.shape[1]).mean(axis=1)
+        return frame.mean_gain * ((means - totals * frame.centre) @ frame.basis).T
 
     def to_formula(self, weights: Array, frame: Frame) -> dict[str, Array]:
         slopes, entries = frame.mean_gain * frame.basis @ weights, frame.layout.entries
@@ -215,8 +212,8 @@ class Slopes(Term):
     def vjp(self, hidden: Array, batch: Batch, cotangent: Array) -> Array:
         # Standardising the sums spares a copy of the block.
         index, centre, factor = getattr(batch.frame, self.source)
-        sums = (cotangent.T @ batch.linear_features).take(index, axis=1)
-        return ((sums - cotangent.sum(axis=0)[:, None] * centre) * factor).T
+        sums, totals = _linear_sums(batch, cotangent)
+        return ((sums[:, index] - totals * centre) * factor).T
 
     def to_formula(self, weights: Array, frame: Frame) -> dict[str, Array]:
         index, centre, factor = getattr(frame, self.source)
@@ -238,6 +235,12 @@ class Gaps(Term):
 
     def to_formula(self, weights: Array, frame: Frame) -> dict[str, Array]:
         return {"gaps": frame.gaps @ weights}
+
+
+def _linear_sums(batch: Batch, cotangent: Array) -> tuple[Array, Array]:
+    """Σ cotangent · linear_features and Σ cotangent, with a line for each output."""
+    sums = batch.xp.matmul(cotangent.T, batch.linear_features)
+    return to_numpy(sums), to_numpy(batch.xp.sum(cotangent, axis=0))[:, None]
 
 
 TERMS: dict[str, Term] = {

@@ -17,13 +17,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._device import beside, contiguous, inner, like, namespace, to_host, to_numpy
 from .._linalg import invert_factor, jittered_cholesky
 from .._model.batch import Pass
 from .._model.jacobian import Jacobian, factored_jacobian
 from .._model.losses import Fisher, Loss
 from .._model.network import Network
 from .._typing import Array
-from .curvature import Curvature, Inverse
+from .curvature import Curvature, Inverse, grams
 from .products import QUICK_SIDE, Summarised
 
 _FEW_OUTPUTS = 3  # The arrow of a softmax errs by about one part in its classes.
@@ -112,48 +113,44 @@ class ByOutputs(Curvature):
 
 def by_outputs(jacobian: Jacobian, fisher: Fisher, shares: Array) -> ByOutputs:
     """Σ share · jᵀ · fisher · j over the rows."""
-    is_even = len(fisher.weights) == 1 and fisher.contrasts is None
+    is_even = fisher.weights.shape[0] == 1 and fisher.contrasts is None
     if is_even and jacobian.tangents.shape[1] ** 2 <= 2 * jacobian.loadings.shape[2]:
         return _from_shared_sums(jacobian, fisher, shares)
     lines, features = jacobian.by_kernels(fisher.contrasts), jacobian.features
-    (size, n_blocks, n_rows), dtype = lines.shape, lines.dtype
-    roots = np.sqrt(fisher.weighted(shares).diagonal).T.astype(dtype).copy()
+    xp, (size, n_blocks, n_rows) = namespace(lines), lines.shape
+    roots = contiguous(like(xp.sqrt(fisher.weighted(shares).diagonal), lines).T)
     lines *= roots
-    flat = lines.reshape(size, n_blocks * n_rows)
-    kernels = flat @ flat.T
+    flat = xp.reshape(lines, (size, n_blocks * n_rows))
+    kernels = to_numpy(flat @ flat.T)
     lines *= roots
-    crosses = lines.reshape(size * n_blocks, n_rows) @ features.astype(
-        dtype, copy=False
-    )
-    rooted = features.T.copy() * roots[:, None]
+    flat = xp.reshape(lines, (size * n_blocks, n_rows))
+    crosses = to_numpy(flat @ like(features, flat))
+    rooted = contiguous(features.T) * roots[:, None, :]
     return ByOutputs(
         kernels,
         crosses.reshape(size, n_blocks, features.shape[1]).transpose(1, 2, 0).copy(),
-        rooted @ rooted.swapaxes(1, 2),
+        to_numpy(rooted @ xp.matrix_transpose(rooted)),
         np.eye(n_blocks) if fisher.contrasts is None else fisher.contrasts,
     )
 
 
 def _from_shared_sums(jacobian: Jacobian, fisher: Fisher, shares: Array) -> ByOutputs:
     """Where all rows have one Fisher matrix, the outputs share their sums over rows."""
-    (tangents, loadings, features), roots = jacobian, np.sqrt(shares)
-    shape, dtype = tangents.shape[:3], tangents.dtype
-    lines = tangents.reshape(-1, len(features)) * roots.astype(dtype)
-    rooted = features * roots[:, None].astype(features.dtype)
-    weights = np.broadcast_to(fisher.weights[0], loadings.shape[2])
-    overlaps = np.tensordot(loadings * weights, loadings, (2, 2)).astype(dtype)
-    gram = (lines @ lines.T).reshape(*shape, *shape)
-    kernels = (gram * overlaps[:, :, None, :, :, None]).sum(axis=(1, 4))
-    crosses = (lines @ rooted.astype(dtype, copy=False)).reshape(
-        *shape, rooted.shape[1]
-    )
+    (tangents, loadings, features), xp = jacobian, namespace(shares)
+    shape, roots = tangents.shape[:3], xp.sqrt(shares)
+    lines = xp.reshape(tangents, (-1, shares.shape[0])) * like(roots, tangents)
+    rooted = features * like(roots[:, None], features)
+    sums = lines @ lines.T, lines @ like(rooted, lines), rooted.T @ rooted
+    gram, crosses, block = to_host(sums)
+
+    weights = np.broadcast_to(to_numpy(fisher.weights)[0], loadings.shape[2])
+    overlaps = like(np.tensordot(loadings * weights, loadings, (2, 2)), gram)
+    kernels = gram.reshape(*shape, *shape) * overlaps[:, :, None, :, :, None]
+    crosses = Jacobian(crosses.reshape(*shape, len(block)), loadings * weights, block)
     return ByOutputs(
-        kernels.reshape((jacobian.n_kernel_entries,) * 2),
-        Jacobian(crosses, loadings * weights, features)
-        .by_kernels()
-        .transpose(1, 2, 0)
-        .copy(),
-        weights[:, None, None].astype(features.dtype) * (rooted.T @ rooted),
+        kernels.sum(axis=(1, 4)).reshape((jacobian.n_kernel_entries,) * 2),
+        crosses.by_kernels().transpose(1, 2, 0).copy(),
+        like(weights[:, None, None], block) * block,
         np.eye(len(weights)),
     )
 
@@ -235,17 +232,18 @@ class ArrowInverse(Inverse):
         return jacobian @ self.solve(lines.T).T.reshape(jacobian.shape).swapaxes(1, 2)
 
     def whitened(self, jacobian: Jacobian) -> Whitened:
-        own = jacobian.features @ self._roots.swapaxes(1, 2)
-        lines = jacobian.by_kernels(self.matrix.contrasts).transpose(1, 2, 0)
-        dtype = lines.dtype
-        lines = lines - own.astype(dtype, copy=False) @ self._crosses.astype(dtype)
-        return Whitened(own, lines @ self._root.T.astype(dtype))
+        xp, features = namespace(jacobian.features), jacobian.features
+        own = xp.matmul(features, beside(self._roots.swapaxes(1, 2), features))
+        lines = xp.permute_dims(jacobian.by_kernels(self.matrix.contrasts), (1, 2, 0))
+        lines = lines - like(own, lines) @ like(self._crosses, lines)
+        return Whitened(own, lines @ like(self._root.T, lines))
 
     def row_covariances(self, network: Network, run: Pass) -> Array:
         own, shared = self.whitened(factored_jacobian(network, run, self.matrix.slack))
-        apart = np.einsum("bnf,bnf->nb", own, own)[:, :, None] * np.eye(len(shared))
-        together = shared.swapaxes(0, 1) @ shared.transpose(1, 2, 0)
-        return self.matrix.contrasts @ (apart + together) @ self.matrix.contrasts.T
+        apart = inner(own, own).T[:, :, None] * beside(np.eye(shared.shape[0]), own)
+        together = grams(run.batch.xp.permute_dims(shared, (1, 0, 2)))
+        contrasts = beside(self.matrix.contrasts, own)
+        return contrasts @ (apart + together) @ contrasts.T
 
 
 def _inverse_root(matrix: Array, shift: Array) -> Array:

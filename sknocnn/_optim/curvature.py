@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import blas
 
-from .._device import DeviceArray
+from .._device import beside, cast, inner, like, namespace, to_numpy
 from .._linalg import invert_factor, jittered_cholesky, solve
 from .._model.batch import Pass
 from .._model.network import Network
@@ -85,9 +85,9 @@ class Curvature(ABC):
 
 def from_rows(rows: Array, n_rows_in_all: int = 0) -> Curvature:
     """The curvature rows.T @ rows, which may be one block's part of a larger sum."""
-    if max(len(rows), n_rows_in_all) < 0.8 * rows.shape[1]:
-        return ByRows(rows.astype(float, copy=False))
-    return ByParameters(rows.T @ rows)
+    if max(rows.shape[0], n_rows_in_all) < 0.8 * rows.shape[1]:
+        return ByRows(cast(to_numpy(rows)))
+    return ByParameters(to_numpy(rows.T @ rows))
 
 
 @dataclass(frozen=True)
@@ -186,21 +186,29 @@ class _Woodbury(Inverse):
         return np.minimum(np.einsum("pn,pn->p", explained, explained), 1)
 
     def covariances(self, jacobian: Array) -> Array:
-        scaled = jacobian / np.sqrt(self.shift)
-        overlaps = scaled.reshape(-1, scaled.shape[2]) @ self.scaled.T
-        overlaps = overlaps.reshape(*scaled.shape[:2], -1)
-        return scaled @ scaled.swapaxes(1, 2) - _sandwiches(self._root, overlaps)
+        xp = namespace(jacobian)
+        scaled = jacobian / beside(np.sqrt(self.shift), jacobian)
+        lines = xp.reshape(scaled, (-1, scaled.shape[2]))
+        overlaps = xp.reshape(
+            lines @ like(self.scaled.T, lines), (*scaled.shape[:2], -1)
+        )
+        return grams(scaled) - _sandwiches(self._root, overlaps)
+
+
+def grams(stack: Array) -> Array:
+    """j · jᵀ for each j of the stack."""
+    if stack.shape[1] == 1:  # A product would take the lines one at a time.
+        return inner(stack, stack)[:, :, None]
+    return stack @ namespace(stack).matrix_transpose(stack)
 
 
 def _sandwiches(root: Array, stack: Array) -> Array:
     """j · rootᵀ · root · jᵀ for each j of the stack, where root is lower triangular."""
-    lines = stack.reshape(-1, stack.shape[2]).T
-    if isinstance(stack, DeviceArray):
-        whitened = root @ lines
-    else:
+    xp = namespace(stack)
+    lines = xp.reshape(stack, (-1, stack.shape[2])).T
+    if xp is np:
         multiply = blas.strmm if root.dtype == np.float32 else blas.dtrmm
         whitened = multiply(1.0, root, lines, lower=True)
-    whitened = whitened.T.reshape(stack.shape)
-    if stack.shape[1] == 1:  # A product would take the lines one at a time.
-        return np.einsum("nap,nbp->nab", whitened, whitened).astype(float)
-    return (whitened @ whitened.swapaxes(1, 2)).astype(float)
+    else:
+        whitened = like(root, lines) @ lines
+    return cast(grams(xp.reshape(whitened.T, stack.shape)))

@@ -12,6 +12,7 @@ import numpy as np
 from .._data.rows import Block, add
 from .._data.threads import map_reduce
 from .._data.training import Training
+from .._device import like, namespace, to_numpy
 from .._model.batch import Batch, Pass, RawBatch
 from .._model.frame import Frame
 from .._model.jacobian import factored_jacobian
@@ -100,7 +101,9 @@ def _on_block(
     # Raw patches can be rounded only if the frame does not magnify the rounding.
     kind = RawBatch if dtype == np.float64 or frame.suits_single else Batch
     batch = kind(frame, block.X, dtype, block.missing)
-    return function(Chunk(batch, loss.standardise(block.y), block.weights() / total))
+    return function(
+        Chunk(batch, loss.standardise(block.y), block.weights() / float(total))
+    )
 
 
 class Quadratic(NamedTuple):
@@ -226,8 +229,8 @@ def _loss_sums(
     Fisher matrices, which are not weighted."""
     _, y, shares = chunk
     gradient, fisher = loss.gradient(raw, y), loss.fisher(raw, y)
-    weights = fisher.weights
-    total = shares @ weights if len(weights) > 1 else shares.sum() * weights[0]
+    xp, weights = namespace(raw), fisher.weights
+    total = shares @ weights if weights.shape[0] > 1 else xp.sum(shares) * weights[0, :]
     sums = float(shares @ loss.deviance(raw, y)), shares @ gradient**2, total
     return sums, shares[:, None] * gradient, fisher
 
@@ -278,12 +281,14 @@ class Form(NamedTuple):
 
     def dense_sums(self, chunk: Chunk, raw: Array, jacobian: Array) -> tuple[Any, ...]:
         sums, cotangent, fisher = _loss_sums(self.loss, raw, chunk)
-        lines = jacobian.reshape(cotangent.size, jacobian.shape[2])
-        gradient = (cotangent.ravel().astype(lines.dtype) @ lines).astype(float)
-        fisher = fisher.weighted(chunk.shares)
-        weights, n_equations = fisher.weights, self.n_rows * raw.shape[1]
-        if weights.size > 1 and raw.shape[1] == 1 and weights.min() == weights.max():
-            return *sums, gradient, from_rows(lines, n_equations) * float(weights.max())
+        xp, (n_rows, n_outputs, size) = namespace(raw), jacobian.shape
+        lines = xp.reshape(jacobian, (n_rows * n_outputs, size))
+        gradient = like(xp.reshape(cotangent, (-1,)), lines) @ lines
+        gradient = to_numpy(gradient).astype(float)
+        fisher, n_equations = fisher.weighted(chunk.shares), self.n_rows * n_outputs
+        if n_outputs == 1 and xp.min(fisher.weights) == xp.max(fisher.weights):
+            weight = float(fisher.weights[0, 0])
+            return *sums, gradient, from_rows(lines, n_equations) * weight
         return *sums, gradient, from_rows(fisher.rooted(jacobian), n_equations)
 
     def coupled(self, chunk: Chunk, run: Pass) -> tuple[Any, ...]:

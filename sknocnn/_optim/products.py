@@ -11,6 +11,7 @@ from operator import add
 import numpy as np
 
 from .._data.threads import map_reduce
+from .._device import cast, inner, like, to_numpy
 from .._model.batch import Batch, Pass
 from .._model.losses import Fisher
 from .._model.network import Network
@@ -61,22 +62,23 @@ class Linearised:
 
         `own` is a further curvature in each kernel · patch, as the exact Hessian has.
         """
-        batch, slopes, groups = self.batch, self.slopes, self.batch.groups
+        batch, xp, groups = self.batch, self.batch.xp, self.batch.groups
         z = batch.project(kernels.reshape(-1, kernels.shape[2]))
-        z = z.reshape(*kernels.shape[:2], -1)
-        raw = groups.sum(np.einsum("mjp,ojp->mop", z, slopes)).astype(float)
+        z = xp.reshape(z, (*kernels.shape[:2], -1))
+        slopes = xp.matrix_transpose(self.slopes)
+        raw = cast(groups.sum(inner(xp.matrix_transpose(z)[:, None, ...], slopes)))
         start = 0
         for features in self.features:
             part = weights[:, start : (start := start + features.shape[1])]
-            raw += np.tensordot(part.astype(features.dtype), features, (1, 1))
-        cotangent = self.fisher.times(raw.swapaxes(1, 2)).swapaxes(1, 2)
-        each = groups.spread(cotangent.astype(z.dtype))
-        moved = np.einsum("mop,ojp->mjp", each, slopes)
+            raw += xp.tensordot(like(part, features), features, axes=((1,), (1,)))
+        cotangent = xp.matrix_transpose(self.fisher.times(xp.matrix_transpose(raw)))
+        each = xp.matrix_transpose(groups.spread(like(cotangent, z)))
+        moved = inner(each[:, None, ...], xp.permute_dims(self.slopes, (1, 2, 0)))
         z = moved if own is None else moved + own * z
-        back = batch.back_project(z.reshape(-1, z.shape[2])).reshape(kernels.shape)
-        parts = [np.tensordot(cotangent.astype(f.dtype), f, 1) for f in self.features]
-        rest = np.concatenate([cotangent[..., :0], *parts], axis=2)
-        return back, rest.swapaxes(1, 2)
+        back = batch.back_project(xp.reshape(z, (-1, z.shape[2])))
+        parts = [xp.tensordot(like(cotangent, f), f, axes=1) for f in self.features]
+        rest = to_numpy(xp.concat([cotangent[..., :0], *parts], axis=2))
+        return back.reshape(kernels.shape), rest.swapaxes(1, 2)
 
     def lines(self, directions: Array, with_weights: bool = True) -> Array:
         """Weighted lines of the Jacobian, for kernels that move along `directions`."""
@@ -96,9 +98,9 @@ class Linearised:
 
 def linearised(network: Network, run: Pass, fisher: Fisher) -> Linearised:
     outputs = np.eye(network.n_outputs)[:, None]
-    slopes = np.stack([run.slope * network.hidden_vjp(run, o) for o in outputs])
+    by_output = [run.slope * network.hidden_vjp(run, each) for each in outputs]
     features = [run.features[name] for name in network.free_terms]
-    return Linearised(run.batch, slopes, features, fisher)
+    return Linearised(run.batch, run.batch.xp.stack(by_output), features, fisher)
 
 
 class Summarised(Curvature):

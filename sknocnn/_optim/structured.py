@@ -12,8 +12,9 @@ from functools import cached_property
 
 import numpy as np
 
+from .._device import cast, like, namespace
 from .._typing import Array
-from .curvature import ByParameters, Curvature, Inverse
+from .curvature import ByParameters, Curvature, Inverse, grams
 
 _BISECTIONS = 40
 
@@ -27,11 +28,11 @@ class Structured(Curvature):
 
     def split(self, vectors: Array) -> tuple[Array, Array]:
         """Lines of parameters, as kernels (m, n_kernels, size) and in the core."""
-        count, size = len(self.across), len(self.span)
-        kernels = vectors[:, : count * size].reshape(-1, count, size)
-        inside = kernels.reshape(-1, size) @ self.span.astype(vectors.dtype)
-        inside = inside.reshape(len(vectors), -1)
-        return kernels, np.hstack([inside, vectors[:, count * size :]])
+        xp, count, size = namespace(vectors), len(self.across), len(self.span)
+        kernels = xp.reshape(vectors[:, : count * size], (-1, count, size))
+        inside = xp.reshape(kernels, (-1, size)) @ like(self.span, vectors)
+        inside = xp.reshape(inside, (vectors.shape[0], -1))
+        return kernels, xp.concat([inside, vectors[:, count * size :]], axis=1)
 
     def joined(self, kernels: Array, core: Array) -> Array:
         """The transpose of `split`."""
@@ -105,7 +106,8 @@ class StructuredInverse(Inverse):
 
     def covariances(self, jacobian: Array) -> Array:
         _, inside, outside = self._sampled
-        return np.add(*self._parts(jacobian, inside, *outside))
+        core, rest = self._parts(jacobian, inside, *outside)
+        return core + rest
 
     def own_covariances(self, jacobian: Array, weights: Array) -> Array:
         # The core holds each row's own line. Outside it, Sherman-Morrison adds that.
@@ -118,14 +120,14 @@ class StructuredInverse(Inverse):
         self, jacobian: Array, inside: Inverse, variances: Array, roots: Array
     ) -> tuple[Array, Array]:
         """The covariances that come from the core, and from outside it."""
-        shape, dtype = jacobian.shape[:2], jacobian.dtype
-        kernels, core = self.matrix.split(jacobian.reshape(-1, jacobian.shape[2]))
-        turned = self._axes.T.astype(dtype) @ kernels
-        taken = turned.swapaxes(0, 1) @ roots.astype(dtype)
-        turned *= np.sqrt(variances).astype(dtype)
-        whole, taken = (a.reshape(*shape, -1) for a in (turned, taken.swapaxes(0, 1)))
-        rest = whole @ whole.swapaxes(1, 2) - taken @ taken.swapaxes(1, 2)
-        return inside.covariances(core.reshape(*shape, -1)), rest.astype(float)
+        xp, shape = namespace(jacobian), (*jacobian.shape[:2], -1)
+        kernels, core = self.matrix.split(xp.reshape(jacobian, (-1, jacobian.shape[2])))
+        turned = like(self._axes.T, kernels) @ kernels
+        taken = xp.permute_dims(turned, (1, 0, 2)) @ like(roots, turned)
+        taken = xp.reshape(xp.permute_dims(taken, (1, 0, 2)), shape)
+        turned *= like(np.sqrt(variances), turned)
+        rest = grams(xp.reshape(turned, shape)) - grams(taken)
+        return inside.covariances(xp.reshape(core, shape)), cast(rest)
 
     @cached_property
     def _unscaled(self) -> tuple[tuple[Array, Array], Inverse]:

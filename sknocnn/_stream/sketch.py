@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._data.survey import varies
+from .._device import beside, placement
 from .._inference.fitted import Model
 from .._linalg import jittered_cholesky, solve
 from .._model.batch import Batch
@@ -48,16 +49,16 @@ class Sketch(NamedTuple):
 
 def features(network: Network, batch: Batch) -> Array:
     """Shaped (n_rows, n_features). The Jacobian comes first, and a constant last."""
-    frame, groups = network.frame, batch.groups
+    frame, groups, xp = network.frame, batch.groups, batch.xp
     probes = np.random.default_rng(0).standard_normal((_PROBES, frame.size))
     probes[:, :-1] /= np.sqrt(max(frame.size - 1, 1))
-    hidden = np.tanh(batch.project(1.5 * probes))
+    hidden = xp.tanh(batch.project(1.5 * probes))
     parts = [network.first_jacobian(batch), groups.sum(hidden).T]
     if "mean" in frame.layout.poolings:
         parts.append(groups.mean(hidden).T)
     if "columns" not in network.weights and len(frame.columns.index) <= _MOST_COLUMNS:
         parts.append(batch.columns)
-    return np.hstack([*parts, np.ones((len(batch), 1), like=batch.X)])
+    return xp.concat([*parts, xp.ones((len(batch), 1), **placement(batch.X))], axis=1)
 
 
 def take_sketch(network: Network, source: Source) -> Sketch:
@@ -67,14 +68,11 @@ def take_sketch(network: Network, source: Source) -> Sketch:
 
 def _sums(network: Network, loss: Loss, chunk: Chunk) -> tuple[Any, ...]:
     batch, y, shares = chunk
-    roots, raw = np.sqrt(shares)[:, None], network.predict(batch)
+    roots, raw = batch.xp.sqrt(shares)[:, None], network.predict(batch)
     lines = features(network, batch) * roots
-    gradient = loss.gradient(raw, y) * (loss.unit / loss.scale)
-    errors = (
-        lines.T @ (roots * (y - raw) * loss.scale)
-        if isinstance(loss, Quantile)
-        else 0.0
-    )
+    gradient, errors = loss.gradient(raw, y) * beside(loss.unit / loss.scale, y), 0.0
+    if isinstance(loss, Quantile):
+        errors = lines.T @ (roots * (y - raw) * beside(loss.scale, y))
     return lines.T @ lines, lines.T @ (roots * gradient), errors
 
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._device import beside, clipped, inner, like, namespace
 from ..._typing import Array
 
 
@@ -25,17 +26,16 @@ class Fisher(NamedTuple):
         """Shaped as `weights`: that of the matrix before any contrasts."""
         if self.contrasts is None:
             return self.weights
-        return self.weights * np.maximum(1 - self._chances, 0)
+        return self.weights * clipped(1 - self._chances, low=0)
 
     def times(self, values: Array) -> Array:
         """Of values shaped (..., n_rows, n_outputs)."""
         if self.contrasts is None:
-            return values * self.weights.astype(values.dtype)
-        contrasts = self.contrasts.astype(values.dtype)
+            return values * like(self.weights, values)
+        contrasts = like(self.contrasts, values)
         logits = values @ contrasts
-        means = np.einsum("...nc,nc->...n", logits, self._chances.astype(values.dtype))
-        logits -= means[..., None]
-        logits *= self.weights.astype(values.dtype)
+        logits -= inner(logits, like(self._chances, values))[..., None]
+        logits *= like(self.weights, values)
         return logits @ contrasts.T
 
     def dense(self) -> Array:
@@ -50,20 +50,26 @@ class Fisher(NamedTuple):
 
         It may overwrite `jacobian`, which is (n_rows, n_outputs, n_parameters).
         """
+        xp = namespace(jacobian)
         if self.contrasts is None:
-            jacobian *= np.sqrt(self.weights[:, :, None]).astype(jacobian.dtype)
+            jacobian *= like(xp.sqrt(self.weights[:, :, None]), jacobian)
         else:
-            jacobian = np.nan_to_num(self._roots).astype(jacobian.dtype) @ jacobian
-        return jacobian.reshape(len(jacobian) * jacobian.shape[1], jacobian.shape[2])
+            jacobian = like(self._roots, jacobian) @ jacobian
+        n_rows, n_lines, size = jacobian.shape
+        return xp.reshape(jacobian, (n_rows * n_lines, size))
 
     @property
     def _chances(self) -> Array:
-        return self.weights / (
-            self.weights @ np.ones((self.weights.shape[1], 1)) + 1e-300
-        )
+        return self.weights / (row_totals(self.weights) + 1e-300)
 
     @property
     def _roots(self) -> Array:
         assert self.contrasts is not None
-        centred = self.contrasts.T - (self._chances @ self.contrasts.T)[:, None]
-        return np.sqrt(self.weights)[:, :, None] * centred
+        xp, axes = namespace(self.weights), beside(self.contrasts.T, self.weights)
+        centred = axes - (self._chances @ axes)[:, None, :]
+        return xp.sqrt(self.weights)[:, :, None] * centred
+
+
+def row_totals(values: Array) -> Array:
+    """A product is several times faster than a sum along a short axis."""
+    return values @ beside(np.ones((values.shape[1], 1)), values)

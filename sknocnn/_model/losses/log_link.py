@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
+from ..._device import beside, clipped, like, namespace
 from ..._typing import Array
 from .base import unseen_share
 from .regression import RegressionLoss, Spread
@@ -30,7 +31,7 @@ class _LogLink(RegressionLoss):
         return replace(self, offset=np.log(mean), scale=min(spread / mean, 1))
 
     def standardise(self, y: Array) -> Array:
-        return y / np.exp(self.offset)
+        return y / beside(np.exp(self.offset), y)
 
     def bounded(self, y_high: Array) -> Self:
         """An exponential would turn a doubtful slope into an absurd prediction."""
@@ -38,23 +39,20 @@ class _LogLink(RegressionLoss):
         return replace(self, ceiling=np.log(_BEYOND * largest))
 
     def inverse_link(self, user_raw: Array) -> Array:
-        return np.exp(self._within_reach(user_raw))
+        highest = np.minimum(self.ceiling, self.offset + _LARGEST_EXPONENT)
+        within = clipped(user_raw, self.offset - _LARGEST_EXPONENT, highest)
+        return namespace(user_raw).exp(within)
 
     def averaged(self, user_raws: Array) -> Array:
         total = special.logsumexp(np.minimum(user_raws, self.ceiling), axis=0)
         return total - np.log(len(user_raws))
 
-    def _within_reach(self, user_raw: Array) -> Array:
-        highest = np.minimum(self.ceiling, self.offset + _LARGEST_EXPONENT)
-        return np.minimum(
-            np.maximum(user_raw, self.offset - _LARGEST_EXPONENT), highest
-        )
-
     def carried(self, y: Array, source: Array, destination: Array) -> Array:
         return y * np.exp(destination - source)
 
     def _mean(self, raw: Array) -> Array:
-        return np.exp(np.clip(self.scale * raw, -_LARGEST_EXPONENT, _LARGEST_EXPONENT))
+        logs = like(self.scale, raw) * raw
+        return namespace(raw).exp(clipped(logs, -_LARGEST_EXPONENT, _LARGEST_EXPONENT))
 
     def interval(
         self, mean: Array, std: Array, tails: Array, exposure: Array | None = None
@@ -101,14 +99,15 @@ class Poisson(_LogLink):
         return replace(self, smoothing=share_of_zeros * unseen_share(n_events))
 
     def standardise(self, y: Array) -> Array:
-        return super().standardise(y) * (1 - self.smoothing) + self.smoothing
+        smoothing = beside(self.smoothing, y)
+        return super().standardise(y) * (1 - smoothing) + smoothing
 
     def _deviances(self, raw: Array, y: Array) -> Array:
         mean = self._mean(raw)
-        return mean * _excess(y / mean) / self.scale**2
+        return mean * _excess(y / mean) / like(self.scale**2, y)
 
     def _slopes(self, raw: Array, y: Array) -> Array:
-        return (self._mean(raw) - y) / self.scale
+        return (self._mean(raw) - y) / like(self.scale, y)
 
     def _expected_bends(self, raw: Array) -> Array:
         return self._mean(raw)
@@ -117,8 +116,8 @@ class Poisson(_LogLink):
         return np.maximum(super().simulated(mean, dispersion, noise), 0)
 
     def std(self, mean: Array, spread: Spread) -> Array:
-        noise = spread.dispersion * np.exp(self.offset) / mean
-        return self.scale * mean * np.sqrt(noise + spread.raw)
+        at_mean = beside(spread.dispersion, mean) * beside(np.exp(self.offset), mean)
+        return mean * super().std(mean, Spread(spread.raw, at_mean / mean))
 
     def with_outcomes(
         self, y: Array, exposures: Array, usual: float, mean: Array, std: Array
@@ -169,10 +168,10 @@ class Gamma(_LogLink):
 
     def _deviances(self, raw: Array, y: Array) -> Array:
         ratio = y / self._mean(raw)
-        return (ratio - 1 - np.log(ratio)) / self.scale**2
+        return (ratio - 1 - namespace(y).log(ratio)) / like(self.scale**2, y)
 
     def _slopes(self, raw: Array, y: Array) -> Array:
-        return (1 - y / self._mean(raw)) / self.scale
+        return (1 - y / self._mean(raw)) / like(self.scale, y)
 
     def _bends(self, raw: Array, y: Array) -> Array:
         return y / self._mean(raw)
@@ -202,4 +201,4 @@ def _count_quantiles(mean: Array, std: Array, tails: Array) -> Array:
 
 def _excess(ratio: Array) -> Array:
     """r log r − (r − 1)."""
-    return ratio * np.log(np.maximum(ratio, 1e-300)) - (ratio - 1)
+    return ratio * namespace(ratio).log(clipped(ratio, low=1e-300)) - (ratio - 1)

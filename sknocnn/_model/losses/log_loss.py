@@ -7,9 +7,10 @@ from typing import Self
 import numpy as np
 from scipy import linalg, special
 
+from ..._device import beside, inner, namespace
 from ..._typing import Array
 from .base import Loss, unseen_share
-from .fisher import Fisher
+from .fisher import Fisher, row_totals
 
 
 @dataclass(frozen=True)
@@ -61,33 +62,35 @@ class LogLoss(Loss):
         return replace(self, smoothing=unseen_share(np.maximum(n_rows, 1)))
 
     def standardise(self, y: Array) -> Array:
-        given = y * self.smoothing
-        received = (_totals(given) - given) / (self.n_classes - 1)
+        given = y * beside(self.smoothing, y)
+        received = (row_totals(given) - given) / (self.n_classes - 1)
         return y - given + received
 
     def log_chances(self, user_raw: Array) -> Array:
-        is_binary = self.n_classes == 2
-        return _log_softmax(self._to_logits.T @ user_raw.T if is_binary else user_raw.T)
+        if self.n_classes == 2:
+            return _log_softmax(beside(self._to_logits.T, user_raw) @ user_raw.T)
+        return _log_softmax(user_raw.T)
 
     def _log_chances(self, raw: Array) -> Array:
-        return _log_softmax(self._to_logits.T @ (raw + self.offset).T)
+        contrasts = raw + beside(self.offset, raw)
+        return _log_softmax(beside(self._to_logits.T, raw) @ contrasts.T)
 
     def deviance(self, raw: Array, y: Array) -> Array:
-        return -np.einsum("nc,nc->n", y, self._log_chances(raw))
+        return -inner(y, self._log_chances(raw))
 
     def gradient(self, raw: Array, y: Array) -> Array:
-        expected = np.exp(self._log_chances(raw)) * _totals(y)
-        return (expected - y) @ self._to_logits.T
+        expected = namespace(raw).exp(self._log_chances(raw)) * row_totals(y)
+        return (expected - y) @ beside(self._to_logits.T, raw)
 
     def fisher(self, raw: Array, y: Array) -> Fisher:
-        weights = np.exp(log_chances := self._log_chances(raw))
-        weights *= _totals(y)
+        chances = namespace(raw).exp(self._log_chances(raw))
         if self.n_classes == 2:
-            return Fisher(weights[:, :1] * np.exp(log_chances[:, 1:]))
-        return Fisher(weights, self.contrasts)
+            return Fisher(chances[:, :1] * row_totals(y) * chances[:, 1:])
+        chances *= row_totals(y)
+        return Fisher(chances, self.contrasts)
 
     def inverse_link(self, user_raw: Array) -> Array:
-        return np.exp(self.log_chances(user_raw))
+        return namespace(user_raw).exp(self.log_chances(user_raw))
 
     def averaged(self, user_raws: Array) -> Array:
         logits = user_raws @ self._to_logits if self.n_classes == 2 else user_raws
@@ -99,11 +102,7 @@ class LogLoss(Loss):
 
 def _log_softmax(logits: Array) -> Array:
     """Reductions are quick only across lines, so each class comes as a line."""
-    logits = logits - logits.max(axis=0)
-    logits -= np.log(np.exp(logits).sum(axis=0))
+    xp = namespace(logits)
+    logits = logits - xp.max(logits, axis=0)
+    logits -= xp.log(xp.sum(xp.exp(logits), axis=0))
     return logits.T
-
-
-def _totals(values: Array) -> Array:
-    """A product is several times faster than a sum along a short axis."""
-    return values @ np.ones((values.shape[1], 1))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import special
 
+from ..._device import beside, like, namespace
 from ..._typing import Array
 from .base import Loss
 from .fisher import Fisher
@@ -37,7 +38,7 @@ class RegressionLoss(Loss):
     def _slopes(self, raw: Array, y: Array) -> Array: ...
 
     def _expected_bends(self, raw: Array) -> Array:
-        return np.ones((1, 1))
+        return beside(np.ones((1, 1)), raw)
 
     def _bends(self, raw: Array, y: Array) -> Array | None:
         return None
@@ -78,23 +79,26 @@ class RegressionLoss(Loss):
         return self._by_target(centred, y, y_range)
 
     def standardise(self, y: Array) -> Array:
-        return (y - self.offset) / self.scale
+        return (y - beside(self.offset, y)) / like(self.scale, y)
 
     def deviance(self, raw: Array, y: Array) -> Array:
         deviances = self._deviances(raw, y)
         if self.has_target_axis:
-            return deviances @ self.target_weights
+            return deviances @ beside(self.target_weights, raw)
         return deviances[:, 0]
 
     def gradient(self, raw: Array, y: Array) -> Array:
-        return self._slopes(raw, y) * self.target_weights
+        return self._weighted(self._slopes(raw, y))
 
     def fisher(self, raw: Array, y: Array) -> Fisher:
-        return Fisher(self._expected_bends(raw) * self.target_weights)
+        return Fisher(self._weighted(self._expected_bends(raw)))
 
     def hessian(self, raw: Array, y: Array) -> Fisher | None:
         bends = self._bends(raw, y)
-        return None if bends is None else Fisher(bends * self.target_weights)
+        return None if bends is None else Fisher(self._weighted(bends))
+
+    def _weighted(self, values: Array) -> Array:
+        return values * beside(self.target_weights, values)
 
     def pearson(self, raw: Array, y: Array) -> tuple[Array, Array]:
         """Each value's squared error, and what a dispersion of 1 would make it."""
@@ -150,7 +154,8 @@ class RegressionLoss(Loss):
 
     def std(self, mean: Array, spread: Spread) -> Array:
         """Of a new observation, in the user's units."""
-        return self.scale * np.sqrt(spread.dispersion + spread.raw)
+        variance = spread.raw + beside(spread.dispersion, mean)
+        return like(self.scale, mean) * namespace(mean).sqrt(variance)
 
     def interval(
         self, mean: Array, std: Array, tails: Array, exposure: Array | None = None

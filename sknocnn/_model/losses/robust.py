@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
-from ..._device import special_function
+from ..._device import beside, clipped, like, namespace
 from ..._typing import Array
+from ...activations import sigmoid
 from .regression import RegressionLoss
 from .scales import mean_and_spread, robust_spread, weighted_quantile
 
@@ -42,7 +43,7 @@ class _Robust(RegressionLoss):
         return replace(loss, curvature=max(float(shares @ loss._bend(errors)), 0.02))
 
     def _expected_bends(self, raw: Array) -> Array:
-        return np.reshape(self.curvature, (1, -1))
+        return beside(np.reshape(self.curvature, (1, -1)), raw)
 
     def _with_scales_of(self, other: Self) -> Self:
         width = self.width * self.scale / other.scale
@@ -64,17 +65,17 @@ class Huber(_Robust):
     name = "huber"
 
     def _deviances(self, raw: Array, y: Array) -> Array:
-        clipped = self._slopes(raw, y)
-        return clipped * (raw - y - clipped / 2)
+        slopes = self._slopes(raw, y)
+        return slopes * (raw - y - slopes / 2)
 
     def _slopes(self, raw: Array, y: Array) -> Array:
-        return np.clip(raw - y, -self.width, self.width)
+        return clipped(raw - y, -self.width, self.width)
 
     def _bends(self, raw: Array, y: Array) -> Array:
         return self._bend(y - raw)
 
     def _bend(self, errors: Array) -> Array:
-        return 1.0 * (np.abs(errors) < self.width)
+        return like(abs(errors) < beside(self.width, errors), errors)
 
     def _width_in_spreads(self, precision: float) -> float:
         return _HUBER_CORNER
@@ -118,7 +119,8 @@ class Quantile(_Robust):
 
     def inverse_link(self, user_raw: Array) -> Array:
         """Sorted, levels never cross."""
-        return np.sort(user_raw, axis=1) if self.has_levels else user_raw
+        xp = namespace(user_raw)
+        return xp.sort(user_raw, axis=1) if self.has_levels else user_raw
 
     def carried(self, y: Array, source: Array, destination: Array) -> Array:
         moved = super().carried(y, source, destination)
@@ -132,21 +134,24 @@ class Quantile(_Robust):
         return (centre + slope * noise[:, 0])[:, None]
 
     def _odds(self, errors: Array) -> Array:
-        return special.logit(self.quantile) - errors / self.width
+        at_zero = beside(special.logit(self.quantile), errors)
+        return at_zero - errors / beside(self.width, errors)
 
     def _below(self, errors: Array) -> Array:
-        return special_function("expit", self._odds(errors))
+        return sigmoid(self._odds(errors))
 
     def _deviances(self, raw: Array, y: Array) -> Array:
-        errors = y - raw
-        smooth = np.logaddexp(0, self._odds(errors)) + np.log1p(-self.quantile)
-        return self._gain * np.maximum(self.quantile * errors + self.width * smooth, 0)
+        xp, errors = namespace(raw), y - raw
+        level, width = beside(self.quantile, raw), beside(self.width, raw)
+        smooth = xp.logaddexp(like(0, raw), self._odds(errors)) + xp.log1p(-level)
+        return beside(self._gain, raw) * clipped(level * errors + width * smooth, low=0)
 
     def _slopes(self, raw: Array, y: Array) -> Array:
-        return self._gain * (self._below(y - raw) - self.quantile)
+        excess = self._below(y - raw) - beside(self.quantile, raw)
+        return beside(self._gain, raw) * excess
 
     def _bends(self, raw: Array, y: Array) -> Array:
-        return np.full_like(raw, np.nan)  # The pinball loss itself has none.
+        return np.nan * raw  # The pinball loss itself has none.
 
     def _bend(self, errors: Array) -> Array:
         below = self._below(errors)
