@@ -156,7 +156,7 @@ def test_hessian_of_long_collinear_kernels_against_adaptive_quadrature(
 
     def integrand(z):
         density = np.exp(-((z / norm) ** 2) / 2) / (norm * np.sqrt(2 * np.pi))
-        return slope(z) * slope(sign * z / 2) * density
+        return slope(np.array([z, sign * z / 2])).prod() * density
 
     points = [-100, -10, 0, 10, 100]
     expected, _ = integrate.quad(
