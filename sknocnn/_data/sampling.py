@@ -150,8 +150,10 @@ def _counts(
     if has_labels:
         is_count = is_tied | _is_likely(layout.linear_features(block.X))
         # If a class is thinly scattered over X, its true counts go down to one.
+        # Only in a table of plain counts is a class on a few rows a pattern instead.
+        is_table = np.median(sizes) > 1 and not (sizes % 1).any()
         for is_own in block.y.T > 0:
-            if _FEW_ROWS < is_own.sum() < _PRESENT * n_distinct_X:
+            if _FEW_ROWS * is_table < is_own.sum() < _PRESENT * n_distinct_X:
                 sizes = np.where(is_own, sizes / max(sizes[is_own].min(), 1), sizes)
     else:
         is_count = is_tied & np.all([_n_others(column) for column in block.y.T], axis=0)
