@@ -295,17 +295,16 @@ def test_balancing_weights_on_flags_are_no_counts():
 
 @pytest.mark.parametrize(("n_flags", "is_whole"), [(5, False), (12, False), (12, True)])
 def test_balancing_weights_on_three_events_are_no_counts(n_flags, is_whole):
-    """y is pure noise, so the best balanced loss is log 2. Now and then the three
-    events share a pattern by chance, so the median is tested."""
+    """y is pure noise, so the best balanced loss is log 2."""
     losses = []
-    for seed in range(5):
+    for seed in range(20):
         X = np.random.default_rng(seed).random((20_600, n_flags)) < 0.4
         y = np.arange(len(X)) % 200 == 0
         weight = np.where(y, 199, 1) / (1 if is_whole else 1.99)
         model = classifier(kernel_size=1).fit(X[:600], y[:600], weight[:600])
         chances = model.predict_proba(X[600:])
         losses.append(log_loss(y[600:], chances, sample_weight=weight[600:]))
-    assert np.median(losses) < 1.25 * np.log(2)
+    assert np.mean(losses) < 1.25 * np.log(2)
 
 
 def test_a_small_table_with_an_empty_cell_keeps_its_counts():
