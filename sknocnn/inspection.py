@@ -284,9 +284,8 @@ def _alteration(
     columns = np.unique(subject.origins[variable.columns])
 
     def before_the_steps(value: float) -> Array:
-        altered = _read(subject, with_columns(given, columns, value)).reshape(
-            seen.shape
-        )
+        changed = with_columns(given, columns, value)
+        altered = _read(subject, changed).reshape(seen.shape)
         return np.where(np.isnan(altered), cells.values, altered)
 
     return rows, read_columns(given, columns).ravel(), before_the_steps

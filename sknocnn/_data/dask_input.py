@@ -56,10 +56,8 @@ def paired(
         require_same_shuffles([chunks_of(a) for a in (array, *arrays.values())])
         array = _sized(array)
         aligned = [_aligned(vector, name, array) for name, vector in arrays.items()]
-        columns, sizes = (
-            [chunks_of(a) for a in (array, *aligned)],
-            list(array.chunks[0]),
-        )
+        columns = [chunks_of(a) for a in (array, *aligned)]
+        sizes = list(array.chunks[0])
     for index, name in enumerate(given, 1):
         if name not in vectors:
             columns.insert(index, [given[name]] * len(columns[0]))

@@ -126,10 +126,8 @@ def user_formula(estimator: Any) -> Formula:
         values = np.asarray(values if is_numpy else to_numpy(values))
         return values if n_axes else values[..., None]
 
-    by_patch, linear = (
-        by_output(estimator.output_weights_),
-        by_output(estimator.linear_coef_),
-    )
+    by_patch = by_output(estimator.output_weights_)
+    linear = by_output(estimator.linear_coef_)
     peaks = by_output(estimator.max_weights_)
     means = np.zeros(peaks.shape)
     if layout.is_ragged:

@@ -49,9 +49,8 @@ def last_pass(problem: Problem, trial: Trial, offered: Additions) -> Finished:
         problem.monitor.begin("Hessian")
         seen = full_pass(trial.network, rows, offered)
     elif trial.is_firm and not trial.is_on_all_rows:  # Its curvature may be an old one.
-        own = MeanLoss(trial.network, trial.data.rows).evaluate(
-            trial.network.parameters
-        )
+        objective = MeanLoss(trial.network, trial.data.rows)
+        own = objective.evaluate(trial.network.parameters)
         seen = seen._replace(local=trial.local._replace(curvature=own.curvature))
     elif offered.names:
         seen = seen._replace(scores=offered.of_rows(trial.network, rows))

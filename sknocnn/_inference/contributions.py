@@ -87,10 +87,8 @@ class Attribution:
 
     def _excess(self, patches: Array, controls: Array, groups: Groups) -> Array:
         """What the link adds to the mean over draws, split as the patches vary."""
-        totals = groups.sum(patches.swapaxes(1, 2)).swapaxes(1, 2) + controls.sum(
-            axis=2
-        )
-        raws = totals + self.baseline
+        totals = groups.sum(patches.swapaxes(1, 2)).swapaxes(1, 2)
+        raws = totals + controls.sum(axis=2) + self.baseline
         excess = self.loss.averaged(raws) - raws.mean(axis=0)
         variances = patches.var(axis=0).sum(axis=1) + 1e-100
         return (groups.spread(excess.T / groups.sum(variances)) * variances).T
@@ -124,12 +122,10 @@ class Attribution:
 
 def measure_means(formula: Formula, block: Block) -> Means:
     """The block's gaps are filled, and its weights sum to 1."""
-    layout, weights, X, shares = (
-        formula.layout,
-        formula.weights,
-        block.X,
-        block.weights(),
-    )
+    layout = formula.layout
+    weights = formula.weights
+    X = block.X
+    shares = block.weights()
     features = shares @ layout.linear_features(X)
     missing = 0.0 * layout.kinds if block.missing is None else shares @ block.missing
     peaks = np.zeros(len(formula.coef))

@@ -94,10 +94,8 @@ def _stacks(
     form = Form(
         network, rows.loss, rows.n_rows, isinstance(inverse.summary, ArrowInverse)
     )
-    longest, most_rows = (
-        None if form.is_by_outputs else longest,
-        _VALUES_AT_ONCE // form.width,
-    )
+    longest = None if form.is_by_outputs else longest
+    most_rows = _VALUES_AT_ONCE // form.width
     for index in sample.stacks(most_rows, longest):
         block = sample.block.take(index.ravel())
         yield index, Batch(network.frame, block.X, rows.dtype, block.missing)
@@ -174,9 +172,8 @@ def _by_outputs(
     gains = np.where(slack > _LEAST_SLACK, 1 / slack, np.nan)[:, None]
     shifts += gains * followed
     variances += np.einsum("bnsp,bnsp->bns", shared, shared) * gains
-    return np.moveaxis(shifts, 0, 2) @ contrasts.T, np.moveaxis(variances, 0, 2) @ (
-        contrasts**2
-    ).T
+    shifts, variances = np.moveaxis(shifts, 0, 2), np.moveaxis(variances, 0, 2)
+    return shifts @ contrasts.T, variances @ contrasts.T**2
 
 
 def _own_gains(lines: Array, weights: Array) -> tuple[Callable[[Array], Array], Array]:

@@ -158,10 +158,8 @@ def _fitted(
         for (variable, own), each in zip(knots.items(), units, strict=True)
         for unit in each
     ]
-    design, steps = (
-        np.array(hats),
-        linalg.block_diag(*(np.diff(u) * np.sqrt(len(u) - 1) for u in units)),
-    )
+    design = np.array(hats)
+    steps = linalg.block_diag(*(np.diff(u) * np.sqrt(len(u) - 1) for u in units))
     penalty = _STIFFNESS * steps @ steps.T + 1e-6 * np.eye(len(design))
     inverse = np.linalg.inv(design * weight @ design.T + penalty)
     heights = np.zeros(len(design))

@@ -187,10 +187,8 @@ class Uncertainty:
         usual = self.model.survey.weight / self.model.survey.n_rows
         if exposure is not None:
             stds = np.sqrt((stds**2 - of_means**2) * usual / exposure + of_means**2)
-        stds, tails = (
-            np.maximum(stds, 1e-15 * abs(means)),
-            (1 + np.array([-level, level])) / 2,
-        )
+        stds = np.maximum(stds, 1e-15 * abs(means))
+        tails = (1 + np.array([-level, level])) / 2
         bounds = [
             self._loss.of_target(index).interval(mean, std, tails, exposure)
             for index, (mean, std) in enumerate(zip(means, stds, strict=True))

@@ -105,14 +105,12 @@ def standard_errors(model: Model, sandwich: Sandwich | None = None) -> Array:
         parts.append([norms, *each])
     norms, variance, firmer = np.hstack(parts)
     noise = model.local.noise(model.degrees_of_freedom, n_rows)
-    found = (norms * np.sqrt(np.abs(variance) * noise / n_rows)).reshape(
-        network.n_kernels, -1
-    )
+    found = norms * np.sqrt(np.abs(variance) * noise / n_rows)
+    found = found.reshape(network.n_kernels, -1)
     found *= np.abs(kernel_scales(network, model.loss))[:, None]
     # A variance that only the floor on the curvature keeps finite falls as that rises.
-    found[
-        (firmer < 0.7 * variance).reshape(found.shape) | _is_unseen(frame, groups)
-    ] = np.inf
+    is_free = (firmer < 0.7 * variance).reshape(found.shape)
+    found[is_free | _is_unseen(frame, groups)] = np.inf
     if network.activation.degree:
         # A kernel that has shrunk away has a direction by chance alone.
         chance = 2 * frame.size * noise / n_rows + 1e-12 * model.importance.max()
@@ -179,9 +177,8 @@ def _to_contrasts(gradients: Array, groups: list[list[int]], frame: Frame) -> No
     by_entry = gradients.reshape(-1, len(frame.centre), gradients.shape[1])
     for group in groups:
         variances = frame.centre[group] * (1 - frame.centre[group])
-        by_entry[:, group] -= (variances / variances.sum() @ by_entry[:, group])[
-            :, None
-        ]
+        means = variances / variances.sum() @ by_entry[:, group]
+        by_entry[:, group] -= means[:, None]
 
 
 def _is_unseen(frame: Frame, groups: list[list[int]]) -> Array:

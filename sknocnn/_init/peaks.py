@@ -10,7 +10,7 @@ from .._model.network import Network, blank_network
 from .._optim.objective import HeldRows
 from .._typing import Array
 from .outputs import Target, fit_weights
-from .resizing import random_kernels
+from .resizing import forward_selection, random_kernels
 
 _PROBES = 48
 # Of a probe's peaks over the rows. Alone, they stay where the activation is straight.
@@ -29,18 +29,12 @@ def with_peak_kernels(
     probes, features = spread * probes, network.activation.function(spread * peaks)
     values = target.values
     if len(kept):
-        values = values - target.rows.stack(network.take(kept).contributions).sum(
-            axis=1
-        )
+        shares = target.rows.stack(network.take(kept).contributions)
+        values = values - shares.sum(axis=1)
     lines = target.centred(np.hstack([features, values]))
-    gram, size, picked = lines.T @ lines, len(probes), list[int]()
-    least = _RIDGE * gram.diagonal()[:size].mean() + 1e-300
-    for _ in range(network.n_kernels - len(kept)):
-        norms = gram.diagonal()[:size] + least
-        gains = (gram[size:, :size] ** 2).sum(axis=0) / norms
-        gains[picked] = -1
-        picked.append(pick := int(gains.argmax()))
-        gram = gram - np.outer(gram[pick], gram[pick]) / norms[pick]
+    gram, size = lines.T @ lines, len(probes)
+    ridge = _RIDGE * gram.diagonal()[:size].mean()
+    picked, _ = forward_selection(gram, size, network.n_kernels - len(kept), ridge)
     kernels = np.vstack([network.kernels[kept], probes[picked]])
     terms = [*network.weights, "max"]
     fresh = blank_network(
@@ -59,10 +53,8 @@ def _probes(
     random = random_kernels(frame, _PROBES + network.n_kernels, rng)
     # Weights that are random in the user's own coordinates favour the main axes.
     spreads = np.linalg.norm(frame.loadings, axis=0)
-    smooth = (
-        random[::2]
-        * np.r_[np.linalg.norm(frame.loadings / (spreads + 1e-300), axis=1), 0]
-    )
+    sizes = np.linalg.norm(frame.loadings / (spreads + 1e-300), axis=1)
+    smooth = random[::2] * np.r_[sizes, 0]
     axes = np.eye(frame.size)[-2 : -2 - _PROBES // 8 : -1]
     probes = np.vstack([network.kernels, axes, smooth, random[1::2]])
     probes = np.vstack([probes, -probes])

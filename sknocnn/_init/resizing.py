@@ -69,9 +69,8 @@ def _shifts(network: Network) -> list[Array]:
     for axis, (step, extent) in enumerate(zip(layout.stride, layout.tile, strict=True)):
         for shift in (step, -step) if step < extent else ():
             moved = np.roll(tiles, shift, axis + 1)
-            moved.swapaxes(0, axis + 1)[
-                slice(shift) if shift > 0 else slice(shift, None)
-            ] = 0
+            wrapped = slice(shift) if shift > 0 else slice(shift, None)
+            moved.swapaxes(0, axis + 1)[wrapped] = 0
             kernels = network.kernels.copy()
             entries = np.hstack([moved.reshape(len(coef), size), coef[:, size:]])
             kernels[:, :-1] = entries @ frame.loadings.T
@@ -112,10 +111,8 @@ def extended(
 ) -> Network:
     """Add, with small weights, the probes that best fit what descent cannot."""
     pooling = pooling or next(name for name in POOLINGS if name in network.weights)
-    offered, target = (
-        pooled_probes(network, probes, pooling),
-        working_target(rows, network),
-    )
+    offered = pooled_probes(network, probes, pooling)
+    target = working_target(rows, network)
     features = rows.stack(offered.contributions)[:, :, 0]
     raw = rows.stack(network.predict)
     residuals = -rows.loss.gradient(raw, rows.y)
@@ -128,16 +125,28 @@ def extended(
         own = target.centred(own)
         extra -= own @ least_squares(own, extra, 1e-7)
 
-    gram, size, picked = extra.T @ extra, len(probes), []
-    least = 1e-7 * gram.diagonal()[:size].max() + 1e-300
-    for _ in range(count):
-        norms = gram.diagonal()[:size] + least
-        pick = int(np.argmax((gram[size:, :size] ** 2).sum(axis=0) / norms))
-        picked.append((pick, 1.0 if gram[size, pick] > 0 else -1.0))
-        gram = gram - np.outer(gram[pick], gram[pick]) / norms[pick]
-    index, signs = np.array(picked).T
+    gram, size = extra.T @ extra, len(probes)
+    index, signs = forward_selection(
+        gram, size, count, 1e-7 * gram.diagonal()[:size].max()
+    )
     small = 0.1 * (weight_sizes(network).mean() if network.n_kernels else 1)
-    return joined(network, offered.take(index.astype(int), small * signs))
+    return joined(network, offered.take(index, small * signs))
+
+
+def forward_selection(
+    gram: Array, size: int, count: int, ridge: float
+) -> tuple[Array, Array]:
+    """Which of the first `size` columns, taken one by one, best fit the others; and the
+    sign with which each fits the first of those."""
+    index, signs = np.zeros(count, int), np.zeros(count)
+    for step in range(count):
+        norms = gram.diagonal()[:size] + ridge + 1e-300
+        gains = (gram[size:, :size] ** 2).sum(axis=0) / norms
+        gains[index[:step]] = -1
+        index[step] = pick = gains.argmax()
+        signs[step] = 1 if gram[size, pick] > 0 else -1
+        gram = gram - np.outer(gram[pick], gram[pick]) / norms[pick]
+    return index, signs
 
 
 def grown(
@@ -176,9 +185,8 @@ def distinctness(network: Network, target: Target) -> float:
 
 def has_spares(network: Network, target: Target) -> bool:
     """Whether, to rounding, a kernel does nothing or two are parallel."""
-    variances = (target.design(target.rows.stack(network.contributions)) ** 2).sum(
-        axis=0
-    )
+    design = target.design(target.rows.stack(network.contributions))
+    variances = (design**2).sum(axis=0)
     directions = unit_rows(network.kernels[:, :-1])
     cosines = np.abs(np.triu(directions @ directions.T, 1))
     return bool(min(variances.min(), 1 - cosines.max()) < _ROUNDING)

@@ -271,10 +271,8 @@ def _step(
 def _damping_scales(state: Descent) -> Array:
     """The kernels, and each term's weights in each target, are damped beside their own
     curvature."""
-    scales, network = (
-        state.local.curvature.diagonal().astype(float),
-        state.penalty.network,
-    )
+    scales = state.local.curvature.diagonal().astype(float)
+    network = state.penalty.network
     for name, where in network.slices.items():
         own = scales[where].reshape(
             -1, 1 if name == "kernels" else state.local.n_targets

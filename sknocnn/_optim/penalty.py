@@ -138,11 +138,9 @@ class Penalty:
         directions = (counts + 1) / (sizes * common + 1 / first)
         targets = {"kernels": directions} if network.n_kernels else {}
         for name, where in terms:
-            term, count, size = (
-                TERMS[name],
-                determined[where].sum(),
-                squares[where].sum(),
-            )
+            term = TERMS[name]
+            count = determined[where].sum()
+            size = squares[where].sum()
             if term.is_tuned and term.reads_kernels:
                 targets[name] = (count + 1) / (size * evidence + 1 / term.prior)
             elif term.is_tuned:

@@ -133,11 +133,9 @@ class SketchedPast:
         if errors is None:
             return sketch, None
 
-        mean, products, change = (
-            errors.mean(axis=0),
-            self.sketch.errors,
-            loss.scale * change,
-        )
+        mean = errors.mean(axis=0)
+        products = self.sketch.errors
+        change = loss.scale * change
         if not np.ndim(products):  # Unless they are known, errors follow no feature.
             products = np.outer(self.sketch.gram[-1], mean)
         products = weights.T @ products

@@ -148,9 +148,8 @@ def updated(
         survey = model.survey.joined(survey)
         n_effective += model.n_effective
     model = replace(model, survey=survey, n_effective=n_effective)
-    if model.one_length and set(map(len, new.sample.block.X)) != {
-        model.one_length.length
-    }:
+    one = model.one_length
+    if one and any(len(bag) != one.length for bag in new.sample.block.X):
         model = replace(model, one_length=None)
     share, source = new.survey.weight / survey.weight, new.source(model)
     gauge = _rescalings(model)[: None if past else 0]

@@ -98,11 +98,9 @@ class KernelDisplay(Display):
             The display.
         """
         subject = subject_of(estimator)
-        estimator, names, kept = (
-            subject.estimator,
-            subject.names(),
-            active_kernels(subject),
-        )
+        estimator = subject.estimator
+        names = subject.names()
+        kept = active_kernels(subject)
         coef, layout, matched = estimator.coef_[kept], names.layout, None
         spreads: Array | float = 1.0
         if standardize:

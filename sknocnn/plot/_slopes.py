@@ -81,10 +81,8 @@ class SlopeDisplay(Display):
             target = subject.outputs[0] if target is None else target
             both = both[..., output_index(subject, target)]
         columns = np.array(list(names.channels.values()))
-        both, unit = (
-            both.reshape(2, -1)[:, columns],
-            f"slope of {raw_scale(subject, target)}",
-        )
+        both = both.reshape(2, -1)[:, columns]
+        unit = f"slope of {raw_scale(subject, target)}"
         if len(columns) > 1:
             variances = load_gaps(subject.estimator._state).moments.variance[columns]
             both *= np.sqrt(variances.mean(axis=1, keepdims=True))
