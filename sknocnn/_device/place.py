@@ -115,5 +115,5 @@ def _fetch(native: Any) -> Array:
         return native.get()
     xp = compat.array_namespace(native)
     if compat.is_array_api_strict_namespace(xp):
-        return np.from_dlpack(native.to_device(xp.Device("CPU_DEVICE")))
-    return np.from_dlpack(native, device="cpu")
+        native = native.to_device(xp.Device("CPU_DEVICE"))
+    return np.from_dlpack(native, device="cpu").copy()  # A view may be read-only.

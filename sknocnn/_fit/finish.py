@@ -63,9 +63,7 @@ def to_minimum(problem: Problem, trial: Trial, rows: Source, is_teacher: bool) -
 
     # The sample has missed something, such as a rare feature.
     found = _continued(problem, trial, own, is_teacher)
-    if (
-        is_teacher and found.is_firm and not trial.is_firm
-    ):  # All rows have identified it.
+    if is_teacher and found.is_firm and not trial.is_firm:  # All rows identify it.
         return _continued(problem, eased(problem, found, is_teacher), own, is_teacher)
     return found
 
@@ -167,7 +165,8 @@ def _past_saddles(problem: Problem, trial: Trial) -> Trial:
     steps do not see that, and can stop at a saddle."""
     network, settings = trial.network, problem.settings
     n_steps = problem.most_steps(settings.max_iter - len(trial.descent.losses))
-    is_bent = network.is_plain and not network.activation.has_jump
+    is_smooth = network.is_plain and not network.activation.has_jump
+    is_bent = is_smooth and len(network.parameters) > 0
     if not (is_bent and n_steps > 0 and NEGLIGIBLE < trial.noise < np.inf):
         return trial
     objective = MeanLoss(network, trial.data.rows_in(np.float64))
