@@ -225,6 +225,25 @@ def test_classifier_sorted_by_class(n_classes):
     assert model.score(*test) > whole.fit(X[:6000], y[:6000]).score(*test) - 0.03
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_rows_sorted_by_class_bring_no_needless_peak(seed):
+    X, y = weather(7500, 6, 100 + seed)
+    y = np.digitize(y, np.quantile(y, [0.5]))
+    model = NonOverlappingCNNClassifier(kernel_size=2, random_state=seed)
+    for batch in np.split(np.argsort(y[:6000], kind="stable"), 6):
+        model.partial_fit(X[batch], y[batch], classes=[0, 1])
+    assert model.pooling_ == ("sum",)
+
+
+def test_importances_of_a_stream_of_bags():
+    """y depends on the first channel alone."""
+    rng = np.random.default_rng(0)
+    bags = [rng.normal(size=(length, 3)) for length in rng.integers(2, 9, 4000)]
+    y = [np.tanh(bag[:, 0]).sum() for bag in bags] + rng.normal(0, 0.1, 4000)
+    model = regressor(2, 1).partial_fit(bags[:3000], y[:3000])
+    assert model.partial_fit(bags[3000:], y[3000:]).feature_importances_[0] > 0.99
+
+
 @pytest.mark.parametrize("key", ["y", "feature"])
 def test_planted_kernels_from_sorted_rows(key):
     X, y, coef = planted(20_000, seed=3, noise=0.1)

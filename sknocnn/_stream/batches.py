@@ -192,6 +192,8 @@ def _rival(
 ) -> Fit:
     """Synthetic rows propose a network. The true sums then fit it, and judge it."""
     held = sketched.model
+    if "max" not in held.network.weights:  # No sum over the past could judge a peak.
+        settings = replace(settings, optional=settings.optional - {"max"})
     fit = fit_rows(Training(ArrayRows(rows)), settings, monitor, seed, None)
     model = replace(
         fit.model,

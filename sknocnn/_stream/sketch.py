@@ -31,9 +31,8 @@ _PROBES = 32
 _GAPS = 0.1
 _MOST_COLUMNS = 256  # Beyond it, only a network with a linear term pays for them.
 _LEAST_ROWS, _ROWS_A_FEATURE = 600, 4
-_RIDGE = (
-    1e-6  # Where the synthetic rows barely vary beside the true, they do not judge.
-)
+# Where the synthetic rows barely vary beside the true, they do not judge.
+_RIDGE = 1e-6
 
 
 class Sketch(NamedTuple):
@@ -143,9 +142,8 @@ class SketchedPast:
         squares -= 2 * loss.scale * products.diagonal()
         products = products[n_outputs:] - lines.T @ change / len(lines)
         mean -= change.mean(axis=0)
-        return sketch._replace(errors=products), stretched(
-            errors, mean, squares - mean**2
-        )
+        errors = stretched(errors, mean, squares - mean**2)
+        return sketch._replace(errors=products), errors
 
     def _is_own(self, network: Network) -> bool:
         return network.frame is self.model.network.frame
