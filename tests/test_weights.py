@@ -310,3 +310,12 @@ def test_balancing_weights_on_three_events_are_no_counts(n_flags, is_whole):
 def test_a_small_table_with_an_empty_cell_keeps_its_counts():
     model = classifier(kernel_size=1).fit([[0], [1], [1]], [0, 0, 1], [300, 240, 60])
     assert_allclose(model.predict_proba([[0], [1]])[:, 1], [0, 0.2], atol=0.02)
+
+
+def test_weighted_labels_count_as_kish_says():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 6))
+    y = 3 * X[:, 0] + rng.logistic(size=500) > 6
+    weight = compute_sample_weight("balanced", y)
+    model = classifier(kernel_size=2).fit(X, y, weight)
+    assert model.n_effective_ == pytest.approx(weight.sum() ** 2 / (weight @ weight))

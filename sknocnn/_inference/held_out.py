@@ -218,7 +218,9 @@ def measure_worth(
     each = sample.shares / sample.counts
     own = sample.shares * np.einsum("na,nab,nb->n", errors, covariances, held_errors)
     capped, total = sample.capped_shares / sample.counts, each @ own
-    n_separate = float(1 / np.average(capped, weights=np.abs(own) + 1e-300))
+    # A label's noise follows from its chance, so its weight is no inverse variance.
+    parts = sample.capped_shares if sample.has_labels else np.abs(own) + 1e-300
+    n_separate = float(1 / np.average(capped, weights=parts))
     n_separate = min(n_separate, sample.most_worth)
     if sample.clusters is None:
         return Worth(n_separate)
