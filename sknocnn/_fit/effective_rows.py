@@ -50,9 +50,8 @@ def counted_again(search: Search, suspects: Suspects | None) -> Search:
     """With the chosen model fitted to the whole sample, at the count that it shows."""
     problem, chosen, sample = search.problem, search.chosen, search.problem.sample
     is_linear, is_unseen = not chosen.network.n_kernels, search.is_teacher and suspects
-    if (sample.is_simple and not is_unseen) or (
-        is_linear and sample.clusters is not None
-    ):
+    is_counted = is_linear and sample.clusters is not None
+    if is_counted or (sample.is_simple and not is_unseen):
         return search
     if len(chosen.data.sample) < len(sample):
         chosen = refitted(problem, chosen, problem.compared)

@@ -132,9 +132,8 @@ def residual_effect(
         batch, run = chunk.batch, network.forward(chunk.batch)
         bends = residual_bends(network, run, np.ones((1, 1)))
         terms = batch.groups.sum(bends * batch.project(directions) ** 2).sum(axis=0)
-        weighted = (
-            chunk.shares * rows.loss.fisher(run.raw, chunk.y).weights[:, 0] * terms
-        )
+        fisher = rows.loss.fisher(run.raw, chunk.y)
+        weighted = chunk.shares * fisher.weights[:, 0] * terms
         return float(weighted @ terms), network.vjp(run, weighted[:, None])
 
     # At a minimum, the errors are orthogonal to whatever a step could fit.
@@ -184,9 +183,8 @@ def _reduced_hessian(model: Model) -> Array:
     entries = reduced_entries(model.network)
     hessian = model.hessian
     for _ in ("rows", "columns"):
-        hessian = (
-            (hessian.reshape(-1, len(entries)) @ entries).reshape(len(hessian), -1).T
-        )
+        by_entry = hessian.reshape(-1, len(entries)) @ entries
+        hessian = by_entry.reshape(len(hessian), -1).T
     factors = np.repeat(coef_factors(model), entries.shape[1])
     return hessian * factors * factors[:, None]
 

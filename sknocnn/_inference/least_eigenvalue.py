@@ -27,9 +27,8 @@ def least_by_products(model: Model, source: Source) -> float:
     network, count = model.network, model.network.n_kernels
     entries, factors = reduced_entries(network), coef_factors(model)[:, None]
     is_alive = factors[:, 0] != 0
-    is_whole = is_alive.sum() * entries.shape[1] == model.n_kernels * len(
-        network.frame.centre
-    )
+    size = model.n_kernels * len(network.frame.centre)
+    is_whole = is_alive.sum() * entries.shape[1] == size
     if not is_alive.any():
         return 0.0
     scale = np.abs(factors).max() * np.abs(entries).max()
@@ -103,9 +102,8 @@ def least_eigenvalue(matrix: Operator, rough_inverse: Operator, size: int) -> fl
         # The bound of Kato and Temple, with the gap as small as it may yet prove.
         first, second = np.linalg.norm(residuals[:2], axis=1)
         error = first**2 / max(values[1] - second - values[0], first, 1e-300)
-        if error <= max(
-            _DIGITS * abs(values[0]), _OF_LARGEST * np.abs(values).max() / 2
-        ):
+        allowed = max(_DIGITS * abs(values[0]), _OF_LARGEST * np.abs(values).max() / 2)
+        if error <= allowed:
             return float(values[0])
         if len(basis) > min(_MOST_VECTORS, size - 2 * _BLOCK):
             kept = vectors.T[np.r_[:_KEPT, -1]]

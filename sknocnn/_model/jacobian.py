@@ -58,15 +58,12 @@ class Jacobian(NamedTuple):
         """The transpose of `times`."""
         n_steps, n_rows, n_outputs = cotangents.shape
         weights = self.features.T @ cotangents.astype(self.features.dtype)
-        pulls = self._blend @ cotangents.reshape(-1, n_outputs).T.astype(
-            self._blend.dtype
-        )
+        blend = self._blend
+        pulls = blend @ cotangents.reshape(-1, n_outputs).T.astype(blend.dtype)
         pulls = pulls.reshape(*self.loadings.shape[:2], n_steps, n_rows)
         kernels = (pulls @ self.tangents.swapaxes(2, 3)).sum(axis=1).swapaxes(0, 1)
-        parts = (
-            kernels.reshape(n_steps, self.n_kernel_entries),
-            weights.reshape(n_steps, -1),
-        )
+        kernels = kernels.reshape(n_steps, self.n_kernel_entries)
+        parts = kernels, weights.reshape(n_steps, -1)
         return np.concatenate(parts, axis=1, dtype=float)
 
     @property

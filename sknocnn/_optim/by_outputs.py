@@ -78,9 +78,8 @@ class ByOutputs(Curvature):
 
     def matvec(self, vector: Array) -> Array:
         kernels, weights = self.split(np.atleast_2d(vector).T)
-        top = self.kernels @ kernels + np.tensordot(
-            self.crosses, weights, ((0, 1), (0, 1))
-        )
+        crossed = np.tensordot(self.crosses, weights, ((0, 1), (0, 1)))
+        top = self.kernels @ kernels + crossed
         rest = self.crosses @ kernels + self.blocks @ weights
         return self.joined(top, rest).T.reshape(vector.shape)
 

@@ -92,9 +92,8 @@ class StructuredInverse(Inverse):
         turned = (self._axes.T @ kernels).swapaxes(0, 1)
         turned = turned * variances[:, None] - turned @ roots @ roots.swapaxes(1, 2)
         kernels = self._axes @ turned.swapaxes(0, 1)
-        return self.matrix.joined(kernels, inside.solve(core.T).T).T.reshape(
-            right.shape
-        )
+        solution = self.matrix.joined(kernels, inside.solve(core.T).T)
+        return solution.T.reshape(right.shape)
 
     def determined(self) -> Array:
         _, inside, (variances, roots) = self._sampled
