@@ -5,7 +5,7 @@ from ._estimators.classifier import NonOverlappingCNNClassifier
 from ._estimators.regressor import NonOverlappingCNNRegressor
 from .activations import Activation
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Activation",
     "NonOverlappingCNNClassifier",

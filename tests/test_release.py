@@ -119,6 +119,25 @@ def test_format_2_opens_whole(name):
     assert model.loss_curve_[-1] != before
 
 
+FORMAT_3 = pickle.loads(gzip.decompress((STORED / "format_3.pkl.gz").read_bytes()))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("name", FORMAT_3)
+def test_format_3_opens_whole(name):
+    """Each is a pickle, new rows with their targets, and what its methods and
+    attributes then gave."""
+    stored, X, y, results = FORMAT_3[name]
+    model = pickle.loads(stored)
+    for member, expected in results.items():
+        found = getattr(model, member)
+        found = found(X) if callable(found) else found
+        assert_allclose(found, expected, rtol=1e-5, atol=1e-8)
+    before = model.loss_curve_[-1]
+    assert model.partial_fit(X, y).score(X, y) > 0.3
+    assert model.loss_curve_[-1] != before
+
+
 def test_a_renamed_field_keeps_its_key(monkeypatch):
     X, y = demand(100)
     state = regressor(2, 3).partial_fit(X, y)._state
