@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from collected_problems import SUITES, autoregressive
+from collected_problems import SUITES, autoregressive, draw
 from helpers import classifier, coverage, demand, regressor, ridge, signal
 from layouts import KINDS, TARGETS, estimator, observe
 from numpy.lib.stride_tricks import sliding_window_view
@@ -25,6 +25,7 @@ from sklearn.model_selection import (
 )
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 
 
 def windows(n, seed, steps=12, channels=2):
@@ -363,3 +364,22 @@ def test_all_rows_of_a_long_series_do_not_vouch_for_kernels(seed):
     X = sliding_window_view(channels, 12, axis=0).swapaxes(1, 2)
     y = X[:, :, 0].mean(axis=1) + slow[11:, 3]
     assert regressor(4).fit(X[:12_000], y[:12_000]).architecture_ == "linear"
+
+
+@pytest.mark.parametrize("seed", [1000290, 1100207, 1100596])
+def test_events_that_a_huge_cell_marks_are_not_learnt_from_its_fill(seed):
+    """Nine in ten events are marked. Read as a gap, the cell is filled with a value
+    that no other row has, but new rows keep theirs."""
+    problem = draw("rare_events", seed)
+    model = classifier(kernel_size=problem.kernel_size).fit(problem.X, problem.y)
+    assert model.predict(problem.X_test)[problem.y_test == 1].mean() > 0.75
+
+
+def test_kernels_shrunk_to_zero_are_not_fitted_again():
+    """The weights that they would need overflow in single precision."""
+    with threadpool_limits(1):  # The path to them depends on the rounding.
+        problem = draw("groups", 1000010)
+        model = classifier(kernel_size=problem.kernel_size)
+        model.fit(problem.X, problem.y, groups=problem.groups)
+    assert np.isfinite(model.search_results_["held_out_loss"]).all()
+    assert model.score(problem.X_test, problem.y_test) > np.mean(problem.y_test == 0)

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._data.training import Training
 from .._inference.fitted import Model
-from .._inference.wild import ignored
+from .._inference.wild import gain_from_fills, ignored
 from .conclusion import Fit, concluded
 from .faint import finished
 from .paper import by_fixed_steps, leaves_choices
@@ -55,16 +55,21 @@ def _with_best_window(drawn: Drawn) -> Fit:
 
 def _best_reading(drawn: Drawn, earlier: Model | None) -> Fit:
     """Read wild cells as missing: all, those that y seems to ignore, or none."""
-    wild, monitor, readings = drawn.wild, drawn.monitor, {"no": drawn}
-    fits = {"all": _fit(drawn.without(wild), earlier)}
+    wild, monitor = drawn.wild, drawn.monitor
+    readings = {"all": drawn.without(wild), "no": drawn}
+    fits = {"all": _fit(readings["all"], earlier)}
     some = ignored(wild, fits["all"].model, drawn.sample.block)
     if some.occur_in(drawn.survey) and not np.array_equal(some.bounds, wild.bounds):
         readings["some"] = drawn.without(some)
     for name, reading in readings.items():
-        if not monitor.has_stopped:
+        if not (name in fits or monitor.has_stopped):
             with suppress(ValueError):  # Values that overflow are no signal.
                 fits[name] = _fit(reading, earlier)
-    best = min(fits, key=lambda name: fits[name].held_out_loss)
+    losses = {
+        name: fit.held_out_loss + gain_from_fills(fit.model, readings[name].sample)
+        for name, fit in fits.items()
+    }
+    best = min(losses, key=losses.__getitem__)
     monitor.note(f"Held-out loss is least with {best} wild cells read as missing.")
     return fits[best]
 

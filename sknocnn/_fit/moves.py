@@ -13,7 +13,7 @@ from ..activations import softened
 from .descents import SEARCH_STEPS, descend
 from .judge import choose
 from .problem import Problem
-from .trial import CLOSE, Trial
+from .trial import CLOSE, EXACT, Trial
 
 _HEATS = 0.05, 0.7  # The range of an annealing's first ridge.
 _COOLING, _N_STAGES, _STAGE_STEPS = 0.3, 4, 8
@@ -75,6 +75,8 @@ def simplified(
     """Try without each optional term in turn, and then plain: the choice, and all
     trials. A simpler model is fitted only if it starts out about as good."""
     trials = [best]
+    if not (best.network.is_plain or (best.determination > EXACT).any()):
+        return best, trials  # Only boundless weights could use kernels shrunk to zero.
     for group in (LINEAR, ("max",), POSITIONS, ("mean",), ("sum",), None):
         if best.network.is_plain or not (
             like := _without(problem, best.network, group)
