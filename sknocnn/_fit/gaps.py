@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from .._data.rows import ArrayRows, Block
+from .._data.rows import Block
 from .._device import is_foreign
 from .._inference.prediction import Predictor
 from .._model.formula import to_formula
@@ -78,10 +78,7 @@ def with_gap_term(search: Search, settle: Callable[[Problem], Search]) -> Search
 def _losses_when_averaged(problem: Problem, trial: Trial) -> Array:
     """Held out, as its predictions will be made: not at the fills that it has seen."""
     block, loss = problem.unfilled.sample.block, problem.loss
-    predictor = _predictor(problem, trial)
-    shape = predictor.formula.weights.intercept.shape
-    averaged = ArrayRows(block).concatenate(predictor.raw, shape, predictor.width)
-    raw = (averaged @ loss.contrasts.T - loss.offset) / loss.scale
+    raw = _predictor(problem, trial).standard_raw(block)
     raw += trial.held_out.raw - trial.data.rows.stack(trial.network.predict)
     return loss.deviance(raw, loss.standardise(block.y))
 

@@ -75,12 +75,11 @@ def simplified(
     """Try without each optional term in turn, and then plain: the choice, and all
     trials. A simpler model is fitted only if it starts out about as good."""
     trials = [best]
-    if not (best.network.is_plain or (best.determination > EXACT).any()):
-        return best, trials  # Only boundless weights could use kernels shrunk to zero.
+    # Only boundless weights could use kernels that have shrunk to zero.
+    if best.network.is_plain or not (best.determination > EXACT).any():
+        return best, trials
     for group in (LINEAR, ("max",), POSITIONS, ("mean",), ("sum",), None):
-        if best.network.is_plain or not (
-            like := _without(problem, best.network, group)
-        ):
+        if not (like := _without(problem, best.network, group)):
             continue
         start = narrowed(problem, best, like)
         if best.data.mean_loss(start) < best.noise + CLOSE:

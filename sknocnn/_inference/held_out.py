@@ -90,11 +90,11 @@ def _stacks(
             yield np.arange(end, end := end + len(batch))[:, None], batch
         return
     size, n_outputs = len(network.parameters), network.n_outputs
-    longest = max(_LONGEST_CLUSTER // n_outputs, 1) if size > DENSE_SIDE else None
     form = Form(
         network, rows.loss, rows.n_rows, isinstance(inverse.summary, ArrowInverse)
     )
-    longest = None if form.is_by_outputs else longest
+    is_cut = size > DENSE_SIDE and not form.is_by_outputs
+    longest = max(_LONGEST_CLUSTER // n_outputs, 1) if is_cut else None
     most_rows = _VALUES_AT_ONCE // form.width
     for index in sample.stacks(most_rows, longest):
         block = sample.block.take(index.ravel())

@@ -11,7 +11,7 @@ import numpy as np
 from .._data.checks import refuse_infinity
 from .._data.gaps import Completions, GapFiller
 from .._data.layout import Layout
-from .._data.rows import Block, unlabelled
+from .._data.rows import ArrayRows, Block, unlabelled
 from .._data.survey import by_kind
 from .._device import (
     beside,
@@ -65,6 +65,12 @@ class Predictor:
     def raw(self, X: Array) -> Array:
         """With gaps, it is the link of the mean prediction."""
         return self._by_rows(self.formula.raw, self.loss.averaged, self.raw_draws, X)
+
+    def standard_raw(self, block: Block) -> Array:
+        """The same for a sample, in the units and contrasts that the loss reads."""
+        loss, shape = self.loss, self.formula.weights.intercept.shape
+        raw = ArrayRows(block).concatenate(self.raw, shape, self.width)
+        return (raw @ loss.contrasts.T - loss.offset) / loss.scale
 
     def raw_draws(self, found: Completions) -> Array:
         """Shaped (n_draws, n_rows, n_outputs)."""

@@ -1,9 +1,10 @@
 """Which wild cells a target ignores, by a model that has not seen their values."""
 
-from .._data.rows import ArrayRows, Block
+from .._data.rows import Block
 from .._data.sample import Sample
 from .._data.wild import WildCells
 from .._model.batch import Batch
+from .._typing import Array
 from .fitted import Model
 from .prediction import Predictor
 
@@ -12,9 +13,7 @@ _SURPRISE = 2  # A loss: an error of twice the spread of y, or a chance of one i
 
 def ignored(wild: WildCells, model: Model, block: Block) -> WildCells:
     """Those of the columns whose rows the model predicts well enough without them."""
-    network, loss, filled = model.network, model.loss, model.gaps(wild(block))
-    raw = network.predict(Batch(network.frame, filled.X, missing=filled.missing))
-    losses = loss.deviance(raw, loss.standardise(block.y))
+    losses = _losses_at_fills(model, model.gaps(wild(block)))
     return wild.unless(block.X, losses - _SURPRISE)
 
 
@@ -23,14 +22,16 @@ def gain_from_fills(model: Model, sample: Sample) -> float:
 
     A fill can mark its row, as a mean among whole numbers does. No new row is marked.
     """
-    network, loss, filled = model.network, model.loss, model.gaps(sample.block)
+    loss, filled = model.loss, model.gaps(sample.block)
     if filled.missing is None:
         return 0.0
-    predictor = Predictor(model.formula, loss, lambda: model.gaps)
-    shape = model.formula.weights.intercept.shape
-    raw = ArrayRows(sample.block).concatenate(predictor.raw, shape, predictor.width)
-    averaged = (raw @ loss.contrasts.T - loss.offset) / loss.scale
-    y = loss.standardise(filled.y)
-    at_fills = network.predict(Batch(network.frame, filled.X, missing=filled.missing))
-    gains = loss.deviance(averaged, y) - loss.deviance(at_fills, y)
+    raw = Predictor(model.formula, loss, lambda: model.gaps).standard_raw(sample.block)
+    averaged = loss.deviance(raw, loss.standardise(filled.y))
+    gains = averaged - _losses_at_fills(model, filled)
     return max(float(sample.judged_shares @ gains) * loss.unit, 0.0)
+
+
+def _losses_at_fills(model: Model, filled: Block) -> Array:
+    network, loss = model.network, model.loss
+    raw = network.predict(Batch(network.frame, filled.X, missing=filled.missing))
+    return loss.deviance(raw, loss.standardise(filled.y))
